@@ -8,6 +8,7 @@ from matplotlib.patches import Rectangle
 
 from minfer.bench.experiments import Measured
 from minfer.language import tr
+from minfer.plots.diagrams.shapes import box
 from minfer.plots.style import (
     ALERT,
     COLOUR_A,
@@ -24,12 +25,6 @@ from minfer.plots.style import (
 )
 
 _ARROW = {"arrowstyle": "-|>", "color": MUTED, "lw": 1.2}
-
-
-def _box(axes: Any, x: float, y: float, width: float, text: str, colour: Any) -> None:
-    """A box one unit apart from the next row's, with its middle at height `y`."""
-    axes.add_patch(Rectangle((x, y - 0.38), width, 0.76, fc=colour, ec="white", lw=1))
-    axes.text(x + width / 2, y, text, ha="center", va="center", size=9)
 
 
 def _timeline(axes: Any, title: str, rows: Sequence[str], end: float) -> None:
@@ -78,10 +73,10 @@ def reuse() -> Figure:
         _timeline(axes, title, rows, 12)
         steps = tr("launch", "启动"), "del x", "y = empty()", tr("launch", "启动")
         for start, width, text in zip((0, 1.2, 2.4, 4.4), (1.2, 1.2, 2, 1.2), steps, strict=True):
-            _box(axes, start, 0, width, text, FAINT)
-        _box(axes, 1.2, 1, 7, tr("a kernel reads x", "核函数读 x"), tint(COLOUR_A, 0.3))
+            box(axes, start, 0, width, text, FAINT)
+        box(axes, 1.2, 1, 7, tr("a kernel reads x", "核函数读 x"), tint(COLOUR_A, 0.3))
         start, colour = (8.2, COLOUR_C) if stream == 1 else (5.6, ALERT)
-        _box(axes, start, stream, 3.6, tr("a kernel writes y", "核函数写 y"), tint(colour, 0.35))
+        box(axes, start, stream, 3.6, tr("a kernel writes y", "核函数写 y"), tint(colour, 0.35))
     fig.supxlabel(tr("time →", "时间 →"), x=0.99, ha="right", size=9, color=MUTED)
     return fig
 
@@ -102,7 +97,7 @@ def pipeline(copy_in: float = 3, compute: float = 2, copy_out: float = 0.6) -> F
         for batch, unit in np.ndindex(4, 3):
             start = max(stream_free[batch % count], unit_free[unit])
             stream_free[batch % count] = unit_free[unit] = start + lengths[unit]
-            _box(axes, start, unit, lengths[unit], str(batch), tint(colours[unit], 0.35))
+            box(axes, start, unit, lengths[unit], str(batch), tint(colours[unit], 0.35))
     note = tr("numbers are batches; time →", "色块上是各批的编号；时间 →")
     fig.supxlabel(note, x=0.99, ha="right", size=9, color=MUTED)
     return fig

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from matplotlib.patches import Rectangle
 
 from minfer.language import tr
 from minfer.plots.diagrams.matrices import Grid, canvas
+from minfer.plots.diagrams.shapes import box
 from minfer.plots.style import (
     ALERT,
     COLOUR_A,
@@ -21,11 +21,6 @@ from minfer.plots.style import (
     styled,
     tint,
 )
-
-
-def _box(axes: Any, x: float, y: float, width: float, text: str, colour: Any) -> None:
-    axes.add_patch(Rectangle((x, y), width, 0.8, color=colour, lw=0))
-    axes.text(x + width / 2, y + 0.4, text, ha="center", va="center", size=9.5)
 
 
 def _trip(axes: Any, x: float, name: str, colour: str, load: bool) -> None:
@@ -50,14 +45,14 @@ def round_trips() -> Figure:
         axes.set(xlim=(0, 11), ylim=(0, 2.9))
         axes.axis("off")
         axes.set_title(title)
-        _box(axes, 0, 0, 11, tr("global memory", "全局内存"), FAINT)
-        _box(axes, 0, 2, 4, kernels[0], tint(OURS, 0.25))
+        box(axes, 0, 0.4, 11, tr("global memory", "全局内存"), FAINT)
+        box(axes, 0, 2.4, 4, kernels[0], tint(OURS, 0.25))
         _trip(axes, 0.5, "A", COLOUR_A, load=True)
         _trip(axes, 1.3, "B", COLOUR_B, load=True)
         _trip(axes, 3.4, "C", COLOUR_C, load=False)
         for i, kernel in enumerate(kernels[1:]):
             left = 4.5 + 3.5 * i
-            _box(axes, left, 2, 3, kernel, tint(ALERT, 0.25))
+            box(axes, left, 2.4, 3, kernel, tint(ALERT, 0.25))
             _trip(axes, left + 0.5, "C", COLOUR_C, load=True)
             _trip(axes, left + 2.4, "C", COLOUR_C, load=False)
     return fig

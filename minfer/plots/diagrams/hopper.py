@@ -2,11 +2,9 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
-
-from matplotlib.patches import Rectangle
 
 from minfer.language import tr
+from minfer.plots.diagrams import shapes
 from minfer.plots.diagrams.matrices import Grid, canvas
 from minfer.plots.style import (
     ALERT,
@@ -23,18 +21,6 @@ from minfer.plots.style import (
     styled,
     tint,
 )
-
-
-def _box(
-    axes: Any, x: float, y: float, width: float, height: float, text: str, colour: Any
-) -> None:
-    axes.add_patch(Rectangle((x, y), width, height, facecolor=colour, edgecolor="white"))
-    axes.text(x + width / 2, y + height / 2, text, ha="center", va="center", size=9)
-
-
-def _arrow(axes: Any, start: Sequence[float], end: Sequence[float], colour: str = INK) -> None:
-    style = {"arrowstyle": "-|>", "color": colour, "shrinkA": 1, "shrinkB": 1, "lw": 1.3}
-    axes.annotate("", end, start, arrowprops=style, zorder=5)
 
 
 def _note(fig: Figure, english: str, chinese: str) -> None:
@@ -69,10 +55,10 @@ def paths() -> Figure:
     }
     for axes, (name, steps) in zip(fig.subplots(2), ways.items(), strict=True):
         for place in {place for step in steps for place in step[:2]}:
-            _box(axes, 2.4 * place, 0, 1, 1, places[place], tint(OURS, 0.25))
+            shapes.box(axes, 2.4 * place, 0.5, 1, places[place], tint(OURS, 0.25), height=1)
         for start, end, instruction, who in steps:
             left, right = 2.4 * start + 1, 2.4 * end
-            _arrow(axes, (left, 0.4), (right, 0.4))
+            shapes.arrow(axes, (left, 0.4), (right, 0.4))
             axes.text((left + right) / 2, 0.3, instruction, ha="center", size=9, family=MONO)
             axes.text((left + right) / 2, 0.52, who, ha="center", va="top", size=9, color=MUTED)
         axes.set(xlim=(0, 8.2), ylim=(1.1, 0), title=name)
@@ -100,7 +86,7 @@ def box(rows: int = 7, cols: int = 14, corner: tuple[int, int] = (4, 8)) -> Figu
     matrix.text(corner[0] - 1, corner[1] - 2.4, "(row, col)", size=9)
     axes.plot(corner[1], corner[0], "o", color=INK, zorder=5)
     middle = corner[0] + height / 2
-    _arrow(axes, (corner[1] + width + 0.4, middle), (tile.x - 0.4, middle))
+    shapes.arrow(axes, (corner[1] + width + 0.4, middle), (tile.x - 0.4, middle))
     axes.text((corner[1] + width + tile.x) / 2, middle - 0.4, "TMA", ha="center")
     _note(
         fig,
@@ -148,7 +134,7 @@ def ring(log: Sequence[tuple[str, int, int | None]]) -> Figure:
         for (_, tile), run in runs:
             start, *others = (tick for _, (tick, _) in run)
             text = "?" if tile is None else str(tile)
-            _box(axes, start, row - 0.4, 1 + len(others), 0.8, text, colour)
+            shapes.box(axes, start, row, 1 + len(others), text, colour)
     labels = [
         name.replace("slot", tr("copy to slot", "复制到槽位")).replace(
             "consumer", tr("consumer", "消费者")
@@ -223,22 +209,22 @@ def multicast() -> Figure:
     axes = fig.subplots()
     a, b = tint(COLOUR_A, 0.35), tint(COLOUR_B, 0.45)
     halves = tr("B, 1st half", "B 的前一半"), tr("B, 2nd half", "B 的后一半")
-    _box(axes, -0.1, -0.55, 11.2, 1.45, "", FAINT)
+    shapes.box(axes, -0.1, 0.175, 11.2, "", FAINT, height=1.45)
     axes.text(5.5, -0.15, tr("L2 cache", "L2 缓存"), ha="center", size=9)
     for rank in range(2):
         left, mine = 6 * rank, tr(f"A for block {rank}", f"线程块 {rank} 的 A")
-        _box(axes, left - 0.1, 2.5, 5.2, 1.45, "", FAINT)
+        shapes.box(axes, left - 0.1, 3.225, 5.2, "", FAINT, height=1.45)
         name = tr(f"shared memory of block {rank}", f"线程块 {rank} 的共享内存")
         axes.text(left + 2.5, 3.75, name, ha="center", size=9)
         a_left, b_left = (0, 1.8) if rank == 0 else (9.2, 6)
         for y in 0, 2.6:
-            _box(axes, a_left, y, 1.8, 0.8, mine, a)
-        _arrow(axes, (a_left + 0.9, 0.8), (a_left + 0.9, 2.6), COLOUR_A)
-        _box(axes, 3.9 + 1.6 * rank, 0, 1.6, 0.8, halves[rank], b)
+            shapes.box(axes, a_left, y + 0.4, 1.8, mine, a)
+        shapes.arrow(axes, (a_left + 0.9, 0.8), (a_left + 0.9, 2.6), COLOUR_A)
+        shapes.box(axes, 3.9 + 1.6 * rank, 0.4, 1.6, halves[rank], b)
         for half in range(2):
-            _box(axes, b_left + 1.6 * half, 2.6, 1.6, 0.8, halves[half], b)
+            shapes.box(axes, b_left + 1.6 * half, 3, 1.6, halves[half], b)
             start, end = (4.7 + 1.6 * half, 0.8), (b_left + 0.8 + 1.6 * half, 2.6)
-            _arrow(axes, start, end, (ALERT, INK)[half])
+            shapes.arrow(axes, start, end, (ALERT, INK)[half])
     axes.set(xlim=(-0.1, 11.1), ylim=(4, -0.6))
     axes.axis("off")
     _note(

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.patches import Patch
 
 from minfer.bench.experiments import Measured
 from minfer.language import tr
 from minfer.models.llama.config import Config
 from minfer.plots.diagrams.matrices import Grid, canvas
+from minfer.plots.diagrams.shapes import arrow, box
 from minfer.plots.style import (
     ALERT,
     COLOUR_A,
@@ -26,16 +27,6 @@ from minfer.plots.style import (
     styled,
     tint,
 )
-
-
-def _box(axes: Any, x: float, y: float, width: float, text: str, colour: Any) -> None:
-    axes.add_patch(Rectangle((x, y), width, 0.8, color=colour, lw=0))
-    axes.text(x + width / 2, y + 0.4, text, ha="center", va="center", size=9)
-
-
-def _arrow(axes: Any, tail: tuple[float, float], tip: tuple[float, float], colour: str) -> None:
-    style = {"arrowstyle": "-|>", "color": colour, "shrinkA": 0, "shrinkB": 0}
-    axes.annotate("", tip, tail, arrowprops=style)
 
 
 @styled
@@ -61,13 +52,13 @@ def layer(c: Config) -> Figure:
     tops = [1.15 * i + 0.4 * (i >= 5) for i in range(len(steps))]
     for i, (name, shape) in enumerate(steps):
         text = f"{name}:  {shape[0]} × {shape[1]}" if shape else name
-        _box(axes, 3, tops[i], 4.6, text, tint(COLOUR_B, 0.4) if shape else FAINT)
+        box(axes, 3, tops[i] + 0.4, 4.6, text, tint(COLOUR_B, 0.4) if shape else FAINT)
         if i not in (0, 5):
             axes.plot([5.3, 5.3], [tops[i - 1] + 0.8, tops[i]], color=MUTED, lw=1)
-    _arrow(axes, (1.5, -0.5), (1.5, 11), COLOUR_A)
+    arrow(axes, (1.5, -0.5), (1.5, 11), COLOUR_A)
     for first, last in (0, 4), (5, 8):
-        _arrow(axes, (1.5, tops[first] + 0.4), (3, tops[first] + 0.4), COLOUR_A)
-        _arrow(axes, (3, tops[last] + 0.4), (1.72, tops[last] + 0.4), COLOUR_C)
+        arrow(axes, (1.5, tops[first] + 0.4), (3, tops[first] + 0.4), COLOUR_A)
+        arrow(axes, (3, tops[last] + 0.4), (1.72, tops[last] + 0.4), COLOUR_C)
         circle = {"boxstyle": "circle,pad=0.15", "fc": "white", "ec": COLOUR_A}
         axes.text(1.5, tops[last] + 0.4, "+", ha="center", va="center", bbox=circle)
     for name, first, stop in (*kernels, ("linear", 8, 9)):
@@ -124,7 +115,7 @@ def early_launches(kernels: int = 3) -> Figure:
             start, ready = (0.7 * i, 1.8 + 1.2 * i) if early else (3 * i, 3 * i + 1.8)
             spans = (start, 0.7), (start + 0.7, 1.1), (ready, 1.2)
             for (x, width), colour in zip(spans, phases.values(), strict=True):
-                _box(axes, x, i, width, "", colour)
+                box(axes, x, i + 0.4, width, "", colour)
             axes.plot([start + 1.8, ready], [i + 0.4] * 2, ":", color=ALERT)
             axes.text(-1.3, i + 0.4, tr(f"kernel {i + 1}", f"核函数 {i + 1}"), va="center", size=9)
     marks = [Patch(color=colour, label=name) for name, colour in phases.items()]

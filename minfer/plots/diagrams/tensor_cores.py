@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from matplotlib.patches import Rectangle
 from numpy import float16, float32
 
 from minfer import cuda, sim
 from minfer.intrinsics import ldmatrix, ldmatrix_trans, mma_f16, store_words
 from minfer.language import tr
 from minfer.plots.diagrams.matrices import Grid, canvas
+from minfer.plots.diagrams.shapes import box
 from minfer.plots.style import (
     ALERT,
     COLOUR_A,
@@ -27,12 +27,6 @@ from minfer.plots.style import (
 )
 
 
-def _box(axes: Any, x: float, y: float, width: float, text: str, colour: Any) -> None:
-    axes.add_patch(Rectangle((x, y - 0.4), width, 0.8, facecolor=colour, edgecolor="white"))
-    backing = {"facecolor": colour, "linewidth": 0, "pad": 1}  # lines pass behind the text
-    axes.text(x + width / 2, y, text, ha="center", va="center", size=9, bbox=backing)
-
-
 def _rows(axes: Any, names: list[str], width: float, top: float = -0.6) -> None:
     axes.set(xlim=(0, width), ylim=(len(names) - 0.4, top), xticks=[])
     axes.set_yticks(range(len(names)), names, size=9)
@@ -47,11 +41,11 @@ def formats() -> Figure:
     axes = fig.subplots()
     fields = {"FP32": (8, 23), "BF16": (8, 7), "FP16": (5, 10)}
     for row, (exponent, fraction) in enumerate(fields.values()):
-        _box(axes, 8 - exponent, row, 1, "±", FAINT)
+        box(axes, 8 - exponent, row, 1, "±", FAINT)
         range_bits = tr(f"exponent: {exponent}", f"指数：{exponent} 位")
-        _box(axes, 9 - exponent, row, exponent, range_bits, tint(OURS, 0.35))
+        box(axes, 9 - exponent, row, exponent, range_bits, tint(OURS, 0.35))
         precision_bits = tr(f"fraction: {fraction}", f"尾数：{fraction} 位")
-        _box(axes, 9, row, fraction, precision_bits, tint(COLOUR_C, 0.35))
+        box(axes, 9, row, fraction, precision_bits, tint(COLOUR_C, 0.35))
     _rows(axes, list(fields), 32)
     return fig
 
@@ -176,10 +170,12 @@ def pipeline(slots: int = 3, rounds: int = 5) -> Figure:
     lead = slots - 1
     for tile in range(rounds + lead):
         start, stop = max(tile - lead + 1, 0), min(tile + 1, rounds + 1)
-        _box(axes, start, tile % slots, stop - start, tr(f"copy {tile}", f"复制 {tile}"), FAINT)
+        label = tr(f"copy {tile}", f"复制 {tile}")
+        text = box(axes, start, tile % slots, stop - start, label, FAINT)
+        text.set_bbox({"facecolor": FAINT, "linewidth": 0, "pad": 1})  # a line passes behind it
         if tile < rounds:
             label = tr(f"multiply {tile}", f"计算 {tile}")
-            _box(axes, tile + 1, tile % slots, 1, label, tint(COLOUR_C, 0.4))
+            box(axes, tile + 1, tile % slots, 1, label, tint(COLOUR_C, 0.4))
     for n in range(-1, rounds):
         label = tr("prologue", "序幕") if n < 0 else tr(f"round {n}", f"第 {n} 轮")
         axes.text(n + 1.5, -0.75, label, ha="center", va="center", size=9)

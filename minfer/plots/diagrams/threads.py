@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from matplotlib.patches import Rectangle
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 from minfer.bench.experiments import Measured
 from minfer.language import tr
 from minfer.plots.diagrams.matrices import Grid, canvas
+from minfer.plots.diagrams.shapes import arrow, box
 from minfer.plots.style import (
     ALERT,
     COLOUR_C,
@@ -24,15 +24,10 @@ from minfer.plots.style import (
 )
 
 
-def _box(
+def _outlined(
     axes: Any, x: float, y: float, width: float, height: float, text: str, colour: str
 ) -> None:
-    axes.add_patch(Rectangle((x, y), width, height, fc=tint(colour, 0.18), ec=colour, lw=1))
-    axes.text(x + width / 2, y + height / 2, text, ha="center", va="center", size=9)
-
-
-def _arrow(axes: Any, start: tuple[float, float], end: tuple[float, float]) -> None:
-    axes.annotate("", end, start, arrowprops={"arrowstyle": "->", "color": INK})
+    box(axes, x, y + height / 2, width, text, tint(colour, 0.18), height, edge=colour)
 
 
 @styled
@@ -42,13 +37,13 @@ def host_and_device() -> Figure:
     axes = canvas(fig.subplots())
     axes.text(2, -0.4, tr("host", "主机"), ha="center", size=11)
     axes.text(12, -0.4, tr("device (the GPU)", "设备（GPU）"), ha="center", size=11)
-    _box(axes, 0, 0, 4, 2.1, tr("CPU\nruns Python", "CPU\n运行 Python"), YARDSTICK)
-    _box(axes, 0, 3, 4, 2, tr("host memory\nNumPy arrays", "主机内存\nNumPy 数组"), YARDSTICK)
+    _outlined(axes, 0, 0, 4, 2.1, tr("CPU\nruns Python", "CPU\n运行 Python"), YARDSTICK)
+    _outlined(axes, 0, 3, 4, 2, tr("host memory\nNumPy arrays", "主机内存\nNumPy 数组"), YARDSTICK)
     axes.update_datalim([(0, -1)])
     for i in range(10):
-        _box(axes, 9 + 1.225 * (i % 5), 1.1 * (i // 5), 1.1, 1, "…" if i == 9 else "SM", OURS)
+        _outlined(axes, 9 + 1.225 * (i % 5), 1.1 * (i // 5), 1.1, 1, "…" if i == 9 else "SM", OURS)
     memory = tr("global memory\ndevice arrays", "全局内存（显存）\n设备数组")
-    _box(axes, 9, 3, 6, 2, memory, OURS)
+    _outlined(axes, 9, 3, 6, 2, memory, OURS)
     for x in (2, 12):
         axes.annotate("", (x, 2.1), (x, 3), arrowprops={"arrowstyle": "<->", "color": INK})
     calls = [
@@ -57,7 +52,7 @@ def host_and_device() -> Figure:
         (4.7, "copy_to_host", 9, 4),
     ]
     for y, name, start, end in calls:
-        _arrow(axes, (start, y), (end, y))
+        arrow(axes, (start, y), (end, y))
         axes.text(6.5, y - 0.2, name, ha="center", family=MONO, size=9)
     return fig
 
@@ -77,7 +72,7 @@ def numbering(n: int = 10, block: int = 4) -> Figure:
         grid.text(0, i, str(i % block))
         grid.text(1, i, str(i), color=INK if i < n else ALERT)
         if i < n:
-            _arrow(axes, (i + 0.5, 1.8), (i + 0.5, 2.6))
+            arrow(axes, (i + 0.5, 1.8), (i + 0.5, 2.6))
         else:
             out.text(0, i, "×", color=ALERT, size=13)
     for row, name in ((-0.9, "blockIdx.x"), (0, "threadIdx.x"), (1, "i"), (2.6, "out")):
@@ -94,11 +89,11 @@ def queue() -> Figure:
     launch, kernel, launches = 1.7, 3.8, 3
     queued, done = launches * launch, launch + launches * kernel
     for i in range(launches):
-        _box(axes, i * launch, 0, launch, 1, tr(f"launch {i + 1}", f"启动 {i + 1}"), YARDSTICK)
+        _outlined(axes, i * launch, 0, launch, 1, tr(f"launch {i + 1}", f"启动 {i + 1}"), YARDSTICK)
         name = tr(f"kernel {i + 1}", f"核函数 {i + 1}")
-        _box(axes, launch + i * kernel, 1.6, kernel, 1, name, OURS)
+        _outlined(axes, launch + i * kernel, 1.6, kernel, 1, name, OURS)
     waits = tr("waits in cuda.synchronize()", "在 cuda.synchronize() 里等待")
-    _box(axes, queued, 0, done - queued, 1, waits, "#AAAAAA")
+    _outlined(axes, queued, 0, done - queued, 1, waits, "#AAAAAA")
     axes.text(-0.2, 0.5, tr("host", "主机"), ha="right", va="center")
     axes.text(-0.2, 2.1, tr("device", "设备"), ha="right", va="center")
     spans = [
