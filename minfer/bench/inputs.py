@@ -1,33 +1,14 @@
-"""A benchmark's matrices: drawn once, and moved between host and device as plain bytes."""
+"""A benchmark's matrices, and what their product should be."""
 
 import ml_dtypes
 import numpy as np
 
-from minfer import cuda
 from minfer.bench.trials import Work
 from minfer.bench.verify import Reference
 
 
 def numpy_dtype(name: str) -> np.dtype:
     return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
-
-
-class OnDevice:
-    """A GPU copy of a row- or column-major array. Numba's own arrays can't name bfloat16."""
-
-    def __init__(self, array: np.ndarray) -> None:
-        self.shape, self.strides, self.dtype = array.shape, array.strides, array.dtype
-        self.bytes = cuda.to_device(array.ravel("K").view(np.uint8))
-        self.__cuda_array_interface__ = {
-            "data": self.bytes.__cuda_array_interface__["data"],
-            "shape": array.shape,
-            "strides": array.strides,
-            "typestr": array.dtype.str,
-            "version": 3,
-        }
-
-    def download(self) -> np.ndarray:
-        return np.ndarray(self.shape, self.dtype, self.bytes.copy_to_host(), 0, self.strides)
 
 
 class Inputs:

@@ -11,13 +11,14 @@ import numpy as np
 from minfer import cuda
 from minfer.bench import machine
 from minfer.bench.cublas import cublas_bias_relu, cublas_gemm
-from minfer.bench.inputs import Inputs, OnDevice
+from minfer.bench.inputs import Inputs
 from minfer.bench.record import CUBLAS, Record, Result, current_sources
 from minfer.bench.trials import Trial
 from minfer.cuda._detect import on_gpu
 from minfer.cuda._launch import current_gpu
 from minfer.ops.gemm import gemm, prepared
 from minfer.ops.streams import handle_of
+from minfer.ops.transfers import upload
 
 ROUNDS, SPAN = 7, 0.005
 METHOD = (
@@ -62,10 +63,10 @@ def beside(contenders: Mapping[str, Callable[[Any], object]]) -> dict[str, float
 def run_trial(trial: Trial, inputs: Inputs) -> list[Result]:
     work, kernels = trial
     host, reference = inputs.of(work)
-    a, b, bias = map(OnDevice, host)
+    a, b, bias = map(upload, host)
     blank = np.empty(work.shape[:2], np.int32 if work.dtype == "int8" else a.dtype)
     blank.view(np.uint8).fill(0xFF)  # NaN in every floating-point type
-    poison, c = OnDevice(blank), OnDevice(blank)
+    poison, c = upload(blank), upload(blank)
     epilogue: dict[str, Any] = {"bias": bias, "activation": "relu"} if work.epilogue else {}
 
     def ours(kernel: str, stream: Any) -> None:
@@ -86,9 +87,9 @@ def run_trial(trial: Trial, inputs: Inputs) -> list[Result]:
     contenders |= {kernel: functools.partial(ours, kernel) for kernel in kernels}
     errors = {}
     for name, queue in contenders.items():
-        c.bytes.copy_to_device(poison.bytes)
+        c.copy_to_device(poison)
         queue(cuda.default_stream())
-        errors[name] = reference.error_of(f"{name} at {work}", c.download())
+        errors[name] = reference.error_of(f"{name} at {work}", c.copy_to_host())
     return [
         Result(
             name, seconds=statistics.median(times), fastest=min(times), slowest=max(times),

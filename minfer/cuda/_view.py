@@ -34,6 +34,15 @@ class View:
         return math.prod(self.shape)
 
     @property
+    def extent(self) -> tuple[int, int]:
+        """The first byte that the view touches, and the one after its last."""
+        if not self.size:
+            return self.address, self.address
+        reach = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        below, above = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
+        return self.address + below, self.address + above + self.dtype.itemsize
+
+    @property
     def transposed(self) -> "View":
         """The last two axes swapped."""
         *batch, rows, cols = self.shape

@@ -14,13 +14,13 @@ from minfer.kernels.arrays import Kernel, Matrix, Registers
 from minfer.kernels.edges import device_function, read, read_quad
 from minfer.kernels.epilogue import make_epilogue
 from minfer.kernels.registers import clear, set_quad
+from minfer.kernels.warps import ALL_LANES
 
 COLUMNS = 32  # outputs of a block: 128 bytes of each row of B
 QUADS = COLUMNS // 4
 THREADS = 512
 WARPS = THREADS // 32
 AHEAD = 8  # 16-byte loads that a thread starts before it uses the first
-ALL_LANES = 0xFFFFFFFF
 
 
 @device_function

@@ -109,16 +109,9 @@ def check_reachable(operands: list[Operand]) -> None:
                 raise ValueError(f"{x.name} is on GPU {there}, but the current GPU is {here}")
 
 
-def _extent(x: View) -> tuple[int, int]:
-    """The first byte that the view touches, and the one after its last."""
-    reach = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
-    below, above = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
-    return x.address + below, x.address + above + x.dtype.itemsize
-
-
 def _overlap(x: View, y: View) -> bool:
     """Whether two views share an element. Two halves of one matrix, side by side, do not."""
-    (x_start, x_end), (y_start, y_end) = _extent(x), _extent(y)
+    (x_start, x_end), (y_start, y_end) = x.extent, y.extent
     if not (x.size and y.size) or x_end <= y_start or y_end <= x_start:
         return False
 

@@ -251,13 +251,6 @@ class Tensor:
                 f"and this one has shape {self.shape} with strides {self.strides}"
             )
 
-    def _span(self) -> tuple[int, int]:
-        """How many bytes lie before the first element, and how many the tensor spans in all."""
-        if not self.size:
-            return 0, 0
-        reach = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]
-        return -sum(min(r, 0) for r in reach), sum(map(abs, reach)) + self.dtype.itemsize
-
     def copy_from(self, source: Any) -> None:
         """Queue a copy from an array of the same shape and dtype. A pinned array is read later,
         and must not change until the stream gets there; any other NumPy array may."""
@@ -279,12 +272,13 @@ class Tensor:
 
     def numpy(self) -> np.ndarray:
         """Wait for the tensor's stream, and return a copy on the host."""
-        before, size = self._span()
-        raw, start = np.empty(size, np.uint8), replace(self._view, address=self.address - before)
+        start, end = self._view.extent
+        raw = np.empty(end - start, np.uint8)
         _memory.current_device()
-        _memory.copy(raw, start, size, self._handle)
+        _memory.copy(raw, replace(self._view, address=start), raw.size, self._handle)
         _memory.synchronize(self._handle)
-        array = np.ndarray(self.shape, self.dtype, raw, before, self.strides if size else None)
+        strides = self.strides if self.size else None
+        array = np.ndarray(self.shape, self.dtype, raw, self.address - start, strides)
         return array if self._is_packed else array.copy()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
@@ -330,7 +324,7 @@ class Tensor:
         device = self.__dlpack_device__()
         if copy or tuple(dl_device or device) != device:
             raise BufferError("a tensor is only shared, on its own GPU: use numpy() for a copy")
-        if self._span()[0]:  # PyTorch would abort the process
+        if self._view.extent[0] < self.address:  # PyTorch would abort the process
             raise BufferError(f"can't share a tensor with negative strides: {self.strides}")
         if stream != -1:  # the taker names its stream, or says with -1 that it will see to that
             self.on(stream or streams.DEFAULT_STREAM)

@@ -6,10 +6,11 @@ from gemm_cases import normal
 
 from minfer import bench
 from minfer.bench import runner, trials, verify
-from minfer.bench.inputs import Inputs, OnDevice
+from minfer.bench.inputs import Inputs
 from minfer.bench.verify import Reference, WrongResultError
 from minfer.cuda._launch import current_gpu
 from minfer.ops.support import lacking
+from minfer.ops.transfers import upload
 
 A, B = (normal(np.random.default_rng(5), *shape) for shape in ((2000, 300), (300, 50)))
 
@@ -98,7 +99,7 @@ def test_the_fused_yardstick_is_right(transposed):
 def test_the_yardstick_refuses_what_cublas_cannot_do(dtypes, k, cause):
     arrays = map(np.zeros, [(8, k), (k, 8), (8, 8)], dtypes)
     with pytest.raises((TypeError, ValueError), match=cause):
-        bench.cublas_gemm(*map(OnDevice, arrays), 0)
+        bench.cublas_gemm(*map(upload, arrays), 0)
 
 
 @pytest.mark.gpu
@@ -110,7 +111,7 @@ def test_a_shape_that_cublas_lacks_is_named(monkeypatch):
 
     monkeypatch.setattr(cublas, "gemm_ex", refuse)
     with pytest.raises(ValueError, match=r"no int8 kernel for 8×8×8.*transposed B"):
-        bench.cublas_gemm(*(OnDevice(np.zeros((8, 8), dtype)) for dtype in "bbi"), 0)
+        bench.cublas_gemm(*(upload(np.zeros((8, 8), dtype)) for dtype in "bbi"), 0)
 
 
 @pytest.mark.gpu

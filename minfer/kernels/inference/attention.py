@@ -18,14 +18,8 @@ from minfer.intrinsics import (
 )
 from minfer.kernels.arrays import Kernel, Registers
 from minfer.kernels.edges import device_function
-from minfer.kernels.inference.pieces import (
-    ALL_LANES,
-    UNPACK,
-    Array,
-    add_lanes,
-    make_read8,
-    read_words,
-)
+from minfer.kernels.inference.pieces import UNPACK, Array, add_lanes, make_read8, read_words
+from minfer.kernels.warps import ALL_LANES
 
 WARPS = 16
 THREADS = 32 * WARPS

@@ -14,10 +14,10 @@ from minfer.intrinsics import let_next_kernel_start, store_rounded, unroll, wait
 from minfer.kernels.arrays import Kernel, Matrix, Registers
 from minfer.kernels.edges import device_function, read
 from minfer.kernels.epilogue import ACTIVATIONS, HALF
+from minfer.kernels.warps import ALL_LANES
 
 WARPS = 4  # in a block, which is 32 × WARPS threads
 AHEAD = 16  # loads that a lane starts before it uses the first
-ALL_LANES = 0xFFFFFFFF
 ZERO, LARGEST, TINY = float32(0), float32(127), np.finfo(float32).tiny
 
 

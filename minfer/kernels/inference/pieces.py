@@ -17,9 +17,9 @@ from minfer.intrinsics import (
 )
 from minfer.kernels.arrays import Kernel, Registers
 from minfer.kernels.edges import device_function
+from minfer.kernels.warps import ALL_LANES
 
 Array: TypeAlias = Any  # of the shape and type that the kernel's docstring gives
-ALL_LANES = 0xFFFFFFFF
 UNPACK = {"float16": unpack_f16, "bfloat16": unpack_bf16}
 
 

@@ -11,7 +11,8 @@ from numpy import float32, int32, uint32
 from minfer import cuda
 from minfer.intrinsics import load_or_zero, unroll, wait_for_previous_kernel
 from minfer.kernels.edges import device_function
-from minfer.kernels.inference.pieces import ALL_LANES, Array
+from minfer.kernels.inference.pieces import Array
+from minfer.kernels.warps import ALL_LANES
 
 THREADS = 32 * 32
 AHEAD = 16  # loads that a thread starts before it uses the first
