@@ -63,9 +63,9 @@ diagrams.layer(config)
 # - **RoPE** tells attention where the tokens are. It takes the numbers of a query or a key in pairs, and rotates each pair by an angle in proportion to the position, some pairs fast and some slowly. Then $q \cdot k$ depends on how far apart two tokens are.
 # - **SwiGLU** is the activation. It joins the results of two products: $\text{up} \cdot \text{gate} / (1 + e^{-\text{gate}})$.
 #
-# Here is all of it in NumPy. This is what `minfer generate` runs without a GPU, and what our kernels have to match.
+# Here is all of it in NumPy, where `linear(x, W)` is `x @ W.T`. This is what `minfer generate` runs without a GPU, and what our kernels have to match. The three `steps` are arguments because the exercises will replace them with your kernels.
 
-# %% [markdown] tags=["zh"] twin="53997719"
+# %% [markdown] tags=["zh"] twin="8f89757e"
 # 橙色的步骤是与权重矩阵相乘，矩阵的每一行对应一个输出。灰色的步骤如下：
 #
 # - **RMSNorm** 把 $x$ 缩放到标准大小：$y_i = g_i \, x_i \big/ \sqrt{\text{mean}(x^2) + \varepsilon}$，其中增益 $g$ 是训练得到的。很小的 $\varepsilon$ 用来避免在向量全为零时除以零。RMSNorm 不像更早的 LayerNorm 那样先减去均值，所以一次归约就够了。
@@ -73,7 +73,7 @@ diagrams.layer(config)
 # - **RoPE**（旋转位置编码）让注意力知道词元的位置。它把查询或键里的数两两配对，每一对旋转一个与位置成正比的角度，有的转得快，有的转得慢。这样 $q \cdot k$ 就与两个词元相隔多远有关了。
 # - **SwiGLU** 是激活函数，它把两次乘法的结果合在一起：$\text{up} \cdot \text{gate} / (1 + e^{-\text{gate}})$。
 #
-# 下面是整个模型的 NumPy 写法。没有 GPU 时，`minfer generate` 运行的就是它；我们的核函数也要以它为准。
+# 下面是整个模型的 NumPy 写法，其中 `linear(x, W)` 就是 `x @ W.T`。没有 GPU 时，`minfer generate` 运行的就是它；我们的核函数也要以它为准。`steps` 里的三个步骤之所以作为参数传入，是为了做完练习后换成你的核函数。
 
 # %%
 show.source(reference.NumpyDecoder.forward)
@@ -597,6 +597,14 @@ show.table(
 # | [RMSNorm](../../exercises/16_rmsnorm.ipynb) | A reduction whose result every thread needs | [answer](../../solutions/16_rmsnorm.ipynb) |
 # | [A stable softmax](../../exercises/16_softmax.ipynb) | Huge scores and masks, in two passes | [answer](../../solutions/16_softmax.ipynb) |
 #
+# Those three do all the products with weights, all the norms and all the softmaxes of a step. As soon as one of them passes, the real model can decode with it, and NumPy fills in for the rest:
+#
+# ```sh
+# minfer generate "The capital of France is" --raw --max-tokens 2 --answers exercises
+# ```
+#
+# This needs no GPU either. The simulator then runs your GEMV over all 135 million weights for each token, checking every access, so give it a minute.
+#
 # And one on paper: a model with 8 billion 16-bit weights has 32 layers. With 4 TB/s and 2 µs a kernel, what limits it, and what would you do about that?
 #
 # <details>
@@ -620,7 +628,7 @@ show.table(
 #
 # The next GPU will have other numbers, and your next problem other shapes. The method stays: check the answer, predict the time, measure it, and explain the difference. A good place to use it is the table of times above. Split attention along the positions, and see whether you were right about what it gains.
 
-# %% [markdown] tags=["zh"] twin="ae6a9952"
+# %% [markdown] tags=["zh"] twin="86dcc40d"
 # 即使有 8,000 个词元，KV 缓存也比权重小，读它多花的时间本该少于第一张表里读权重的时间。可在 H200 的存档数据里，多出来的时间是后者的十几倍，可见原因不在带宽。注意力的每个头只有一个线程块，整个 GPU 上总共才 9 个。这种情形你见过，也知道怎么办：就是 split-K，只是把求和换成 `merge`。
 #
 # ## 练习
@@ -630,6 +638,14 @@ show.table(
 # | [解码用的 GEMV](../../exercises/16_decode_gemv.ipynb) | 16 位权重只读一遍，每次 16 字节 | [答案](../../solutions/16_decode_gemv.ipynb) |
 # | [RMSNorm](../../exercises/16_rmsnorm.ipynb) | 每个线程都要用到结果的归约 | [答案](../../solutions/16_rmsnorm.ipynb) |
 # | [数值稳定的 softmax](../../exercises/16_softmax.ipynb) | 应对极大的分数和屏蔽，只读两遍 | [答案](../../solutions/16_softmax.ipynb) |
+#
+# 解码一步所需的权重乘法、归一化和 softmax，这三个核函数全都包了。只要有一道通过，真正的模型就能用它来解码，其余步骤由 NumPy 补上：
+#
+# ```sh
+# minfer generate "The capital of France is" --raw --max-tokens 2 --answers exercises
+# ```
+#
+# 这同样不需要 GPU。只是每生成一个词元，模拟器都要让你的 GEMV 走完 1.35 亿个权重，并检查每一次访存，请耐心等上一分钟。
 #
 # 再来一道笔算题：某个模型有 80 亿个 16 位权重，共 32 层。设带宽为 4 TB/s，每个核函数 2 µs，它的瓶颈在哪里？你会怎么办？
 #

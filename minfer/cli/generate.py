@@ -4,7 +4,8 @@ import argparse
 import secrets
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from minfer.language import tr
@@ -12,6 +13,8 @@ from minfer.models.llama import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from minfer.models.llama.model import LanguageModel
+
+EXERCISES = {"gemv": "16_decode_gemv", "rmsnorm": "16_rmsnorm", "softmax": "16_softmax"}
 
 
 def add_commands(commands: Any) -> None:
@@ -30,16 +33,48 @@ def add_commands(commands: Any) -> None:
     add("--raw", action="store_true", help="continue the text, without the model's chat template")
     add("--backend", choices=("auto", "kernels", "numpy"), default="auto",
         help="default: the kernels if there is a GPU, and otherwise NumPy")  # fmt: skip
+    add("--answers", type=Path, metavar="FOLDER",
+        help="decode with your own kernels: the answers in this folder to chapter 16's "
+        "exercises")  # fmt: skip
     parser.set_defaults(run=run)
 
 
-def _where(model: "LanguageModel", chosen: str) -> str:
+def _own_kernels(folder: Path) -> dict[str, Callable[..., object]]:
+    from minfer.course import answers, feedback
+
+    kernels = {}
+    for name, found in zip(EXERCISES, answers.load(folder, [*EXERCISES.values()]), strict=True):
+        if isinstance(found, list):
+            (kernels[name],) = found
+        else:
+            print(feedback.report(found), file=sys.stderr)
+    if not kernels:
+        raise ValueError(
+            tr(
+                f"none of chapter 16's exercises passes in {folder}",
+                f"{folder} 里第 16 章的练习还没有一道通过",
+            )
+        )
+    note = tr(
+        f"Decoding with your {', '.join(kernels)}. NumPy does the rest.",
+        f"解码时使用你的 {'、'.join(kernels)}，其余由 NumPy 完成。",
+    )
+    print(note, file=sys.stderr)
+    return kernels
+
+
+def _where(model: "LanguageModel", options: argparse.Namespace) -> str:
+    if model.device == "simulator" and options.answers:
+        return tr(
+            "There is no GPU, so they run on the simulator, where a token can take half a minute.",
+            "没有 GPU，它们在模拟器上运行，一个词元可能要半分钟。",
+        )
     if model.device == "simulator":
         return tr(
             "There is no GPU, so the kernels run on the simulator, which suits tiny models only.",
             "没有 GPU，核函数在模拟器上运行，只适合极小的模型。",
         )
-    if model.device == "NumPy" and chosen == "auto":
+    if model.device == "NumPy" and options.backend == "auto":
         return tr("There is no GPU, so this runs on NumPy.", "没有 GPU，改用 NumPy 计算。")
     return tr(
         f"Running on {model.device}, in {model.dtype}.",
@@ -54,10 +89,13 @@ def run(options: argparse.Namespace) -> int:
     settings = {"max_tokens": options.max_tokens, "temperature": options.temperature, "seed": seed}
     check_settings(**settings)  # before any download
     text = sys.stdin.read() if options.prompt == "-" else options.prompt
-    model = LanguageModel(options.model, backend=options.backend)
+    if options.answers and options.backend == "numpy":
+        raise ValueError("--backend numpy would not run your kernels: leave it out")
+    kernels = _own_kernels(options.answers) if options.answers else None
+    model = LanguageModel(options.model, backend=options.backend, kernels=kernels)
     prompt = model.encode(text, chat=not options.raw)
     tokens, count = model.tokens(prompt, **settings), 0
-    print(_where(model, options.backend), file=sys.stderr)
+    print(_where(model, options), file=sys.stderr)
 
     def counted() -> Iterator[int]:
         nonlocal count

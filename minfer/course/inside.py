@@ -2,7 +2,8 @@
 
 import math
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ def _nothing(*args: object, **options: object) -> None:
 
 
 def prepare(shell: Any, modules: str) -> None:
-    """Switch off the notebook's own checks, and its commands that install or change things."""
+    """Switch off the notebook's experiments, and its commands that install or change things."""
     global _namespace
     _namespace = shell.user_ns
     sys.path.append(modules)  # last, so that a learner's modules are found but hide nothing
@@ -39,8 +40,12 @@ def prepare(shell: Any, modules: str) -> None:
     for kind, names in (("line", _SKIPPED_LINES), ("cell", _SKIPPED_CELLS)):
         for name in names:
             shell.register_magic_function(_nothing, kind, name)
-    minfer.check = _nothing
+    _while_cells_run.enter_context(without_experiments())
 
+
+@contextmanager
+def without_experiments() -> Iterator[None]:
+    """While a notebook's cells run: its own checks do nothing, and its launches are rationed."""
     simulate, launches, threads = lookalike.Kernel.__getitem__, 0, 0
 
     def rationed(kernel: Any, configuration: Any) -> Function:
@@ -55,9 +60,13 @@ def prepare(shell: Any, modules: str) -> None:
 
         return maybe
 
-    cells_are_running = [True]
-    _while_cells_run.enter_context(patch.object(lookalike.Kernel, "__getitem__", rationed))
-    _while_cells_run.callback(cells_are_running.clear)
+    cells_are_running = True
+    with (
+        patch.object(minfer, "check", _nothing),
+        patch.object(lookalike.Kernel, "__getitem__", rationed),
+    ):
+        yield
+    cells_are_running = False  # for a launch that a cell has configured and kept
 
 
 def grade(name: str, seed: int, prefix: str, language: str, result: str) -> None:

@@ -170,12 +170,17 @@ def _session(
             kernel.stop()
 
 
+def untimed(code: str) -> str:
+    """A cell without `%%time`, which hides a kernel's source."""
+    return re.sub(r"\A\s*%%time\b.*", "#", code)
+
+
 def _run_cells(session: _Session, submission: Submission) -> dict[Mistake, str]:
     """Carry on after an exception: a learner's own experiments are not what is graded."""
     errors = {}
     for number, code in enumerate(submission.code, 1):
-        plain = re.sub(r"\A\s*%%time\b.*", "#", code)  # that magic hides a kernel's source
-        if error := session.execute(plain, tr(f"code cell {number}", f"第 {number} 个代码单元格")):
+        where = tr(f"code cell {number}", f"第 {number} 个代码单元格")
+        if error := session.execute(untimed(code), where):
             errors[error] = code
     return errors
 

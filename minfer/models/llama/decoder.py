@@ -11,7 +11,7 @@ from minfer.cuda._launch import current_gpu
 from minfer.kernels.inference.attention import LARGEST_HEAD
 from minfer.models.llama.config import Config
 from minfer.models.llama.forward import Forward
-from minfer.models.llama.weights import Weights
+from minfer.models.llama.weights import Weights, rounded
 from minfer.ops.dtypes import BFLOAT16
 from minfer.ops.plans import ceil_div
 from minfer.ops.streams import handle_of
@@ -32,14 +32,6 @@ def why_not(config: Config) -> str | None:
     return lacking(current_gpu(), "float16")
 
 
-def _rounded(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        result = array.astype(dtype, copy=False)
-    if result is not array and np.isinf(result).any():
-        raise ValueError(f"some weights are too large for {dtype}: use NumPy (--backend numpy)")
-    return result
-
-
 class KernelDecoder:
     def __init__(
         self, config: Config, weights: Weights,
@@ -53,7 +45,7 @@ class KernelDecoder:
         self.burst = 16 if on_gpu() else 1  # steps that are queued before the host looks
         self.stream, pool = cuda.stream(), MemoryPool()
         self.weights = weights.map(
-            lambda array: Tensor(_rounded(array, self.dtype), stream=self.stream, pool=pool)
+            lambda array: Tensor(rounded(array, self.dtype), stream=self.stream, pool=pool)
         )
         self._reserve(self.chunk)
 

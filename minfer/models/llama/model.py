@@ -1,16 +1,17 @@
 """`minfer.LanguageModel`."""
 
+import functools
 import numbers
 import operator
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from minfer.cuda._detect import on_gpu
 from minfer.cuda._launch import current_gpu
-from minfer.models.llama import DEFAULT_MODEL, hub, weights
+from minfer.models.llama import DEFAULT_MODEL, hub, own_kernels, weights
 from minfer.models.llama.config import read_config
 from minfer.models.llama.reference import NumpyDecoder
 from minfer.models.llama.text import Text
@@ -39,6 +40,9 @@ class LanguageModel:
         backend: `"kernels"` runs with 16-bit weights on the GPU or, without one, on the simulator,
             which suits tiny models only. `"numpy"` runs in float32 on the CPU. `"auto"` takes the
             kernels if there is a GPU.
+        kernels: Your own, to decode with: the `launch` functions of chapter 16's exercises, under
+            any of the names `"gemv"`, `"rmsnorm"` and `"softmax"`. NumPy reads the prompt, and does
+            the rest of each step.
 
     Raises:
         ValueError: A file is damaged, the files don't match, or the model is not supported.
@@ -46,15 +50,22 @@ class LanguageModel:
     """
 
     def __init__(
-        self, model: str | os.PathLike[str] = DEFAULT_MODEL, *, backend: str = "auto"
-    ) -> None:
+        self, model: str | os.PathLike[str] = DEFAULT_MODEL, *, backend: str = "auto",
+        kernels: Mapping[str, Callable[..., object]] | None = None,
+    ) -> None:  # fmt: skip
         if backend not in ("auto", "kernels", "numpy"):
             raise ValueError(f"unknown backend {backend!r}: choose auto, kernels or numpy")
+        if kernels is not None and backend == "numpy":
+            raise ValueError("backend='numpy' would not run your kernels: leave it out")
+        steps = None if kernels is None else own_kernels.steps_with(kernels)
         folder = hub.locate(model)
         self._config, self._text = read_config(folder), Text(folder)
-        self._numpy = backend == "numpy" or (backend == "auto" and not on_gpu())
+        self._numpy = not steps and (backend == "numpy" or (backend == "auto" and not on_gpu()))
+        self._own_gemv = "gemv" in (kernels or ())
         decoder: Any = NumpyDecoder
-        if not self._numpy:
+        if steps:
+            decoder = functools.partial(NumpyDecoder, steps=steps)
+        elif not self._numpy:
             from minfer.models.llama.decoder import KernelDecoder, why_not  # imports the kernels
 
             if reason := why_not(self._config):
@@ -71,7 +82,7 @@ class LanguageModel:
     @property
     def dtype(self) -> np.dtype:
         """The type that the weights are held in."""
-        return np.dtype(self._decoder.dtype)
+        return np.dtype(np.float16 if self._own_gemv else self._decoder.dtype)
 
     def encode(self, prompt: str, *, chat: bool = True) -> list[int]:
         """The prompt's tokens. With `chat`, a model that has a chat template sees it as a user's

@@ -1,6 +1,7 @@
 """The whole model in NumPy and float32: what runs without a GPU, and what the kernels must do."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +11,28 @@ from minfer.models.llama.weights import Weights
 CHUNK = 256  # prompt tokens at a time, which bounds the matrix of attention scores
 
 
+def linear(x: np.ndarray, W: np.ndarray) -> np.ndarray:
+    return x @ W.T
+
+
 def rms_norm(x: np.ndarray, gain: np.ndarray, epsilon: float) -> np.ndarray:
     return x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + epsilon) * gain
+
+
+def softmax(scores: np.ndarray) -> np.ndarray:
+    shares = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    return shares / shares.sum(axis=-1, keepdims=True)
+
+
+class Steps(NamedTuple):
+    """The three steps that chapter 16's exercises can take over."""
+
+    linear: Callable[[np.ndarray, np.ndarray], np.ndarray] = linear
+    rms_norm: Callable[[np.ndarray, np.ndarray, float], np.ndarray] = rms_norm
+    softmax: Callable[[np.ndarray], np.ndarray] = softmax
+
+
+IN_NUMPY = Steps()
 
 
 def rotate(x: np.ndarray, rotations: np.ndarray) -> np.ndarray:
@@ -21,15 +42,15 @@ def rotate(x: np.ndarray, rotations: np.ndarray) -> np.ndarray:
     return np.concatenate([a * cos - b * sin, b * cos + a * sin], axis=-1)
 
 
-def attend(q: np.ndarray, keys: np.ndarray, values: np.ndarray) -> np.ndarray:
+def attend(
+    q: np.ndarray, keys: np.ndarray, values: np.ndarray, steps: Steps = IN_NUMPY
+) -> np.ndarray:
     """Attention for the last tokens. Each array is heads × tokens × size."""
     (heads, new, size), (kv_heads, seen, _) = q.shape, keys.shape
     groups = q.reshape(kv_heads, heads // kv_heads, new, size)  # a group shares keys and values
     scores = groups @ keys[:, None].mT * size**-0.5
     scores[..., np.arange(seen) > np.arange(seen - new, seen)[:, None]] = -np.inf  # the future
-    shares = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    shares /= shares.sum(axis=-1, keepdims=True)
-    return (shares @ values[:, None]).reshape(q.shape)
+    return (steps.softmax(scores) @ values[:, None]).reshape(q.shape)
 
 
 def swiglu(gate: np.ndarray, up: np.ndarray) -> np.ndarray:
@@ -57,25 +78,26 @@ def sample(logits: np.ndarray, temperature: float, seed: int, position: int) -> 
 class NumpyDecoder:
     dtype = np.dtype(np.float32)
 
-    def __init__(self, config: Config, weights: Weights) -> None:
+    def __init__(self, config: Config, weights: Weights, steps: Steps = IN_NUMPY) -> None:
         self.config, self.weights = config, weights.map(lambda x: np.asarray(x, self.dtype))
+        self.steps = steps  # for one token at a time: the prompt is always read with NumPy's
 
-    def forward(self, tokens: Sequence[int], start: int) -> np.ndarray:
+    def forward(self, tokens: Sequence[int], start: int, steps: Steps) -> np.ndarray:
         """The logits after these tokens, the first of which is at position `start`."""
         c, w, end = self.config, self.weights, start + len(tokens)
-        rotations = self.rotations[start:end]
+        linear, rms_norm, rotations = steps.linear, steps.rms_norm, self.rotations[start:end]
         x = w.embedding[list(tokens)]  # the residual stream: one row for each token
         for i, (keys, values) in enumerate(self.cache):
-            qkv = rms_norm(x, w.attention_gain[i], c.epsilon) @ w.qkv[i].T
+            qkv = linear(rms_norm(x, w.attention_gain[i], c.epsilon), w.qkv[i])
             by_head = qkv.reshape(len(x), -1, c.head_size).swapaxes(0, 1)
             q, k, v = np.split(by_head, [c.heads, c.heads + c.kv_heads])
             keys[:, start:end], values[:, start:end] = rotate(k, rotations), v
-            mixed = attend(rotate(q, rotations), keys[:, :end], values[:, :end])
-            x += mixed.swapaxes(0, 1).reshape(len(x), -1) @ w.output[i].T
+            mixed = attend(rotate(q, rotations), keys[:, :end], values[:, :end], steps)
+            x += linear(mixed.swapaxes(0, 1).reshape(len(x), -1), w.output[i])
 
-            gate_up = rms_norm(x, w.mlp_gain[i], c.epsilon) @ w.gate_up[i].T
-            x += swiglu(*np.split(gate_up, 2, axis=-1)) @ w.down[i].T
-        return rms_norm(x[-1], w.final_gain[0], c.epsilon) @ w.head.T
+            gate_up = linear(rms_norm(x, w.mlp_gain[i], c.epsilon), w.gate_up[i])
+            x += linear(swiglu(*np.split(gate_up, 2, axis=-1)), w.down[i])
+        return linear(rms_norm(x[-1:], w.final_gain, c.epsilon), w.head)[0]
 
     def generate(
         self, prompt: list[int], count: int, temperature: float, seed: int
@@ -83,13 +105,13 @@ class NumpyDecoder:
         c, total = self.config, len(prompt) + count
         self.rotations = c.rotations(total)
         self.cache = np.empty((c.layers, 2, c.kv_heads, total, c.head_size), self.dtype)
-        for start in range(0, len(prompt), CHUNK):
-            self._logits = self.forward(prompt[start : start + CHUNK], start)
+        *earlier, token = prompt
+        for start in range(0, len(earlier), CHUNK):
+            self.forward(earlier[start : start + CHUNK], start, IN_NUMPY)
         for position in range(len(prompt), total):
+            self._logits = self.forward([token], position - 1, self.steps)
             token = sample(self._logits, temperature, seed, position)
             yield token
-            if position + 1 < total:
-                self._logits = self.forward([token], position)
 
     def logits(self) -> np.ndarray:
         """Those that the latest token was drawn from."""

@@ -38,6 +38,15 @@ class Weights(NamedTuple):
         return sum({id(array): array.nbytes for array in self}.values())
 
 
+def rounded(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The weights in a 16-bit type, which must have the range for them."""
+    with np.errstate(over="ignore"):
+        result = array.astype(dtype, copy=False)
+    if result is not array and np.isinf(result).any():
+        raise ValueError(f"some weights are too large for {dtype}: use NumPy (--backend numpy)")
+    return result
+
+
 def _layer(c: Config) -> dict[str, dict[str, tuple[int, ...]]]:
     """For each stacked field of `Weights`, the names and shapes of its parts in a checkpoint."""
     q, kv = (c.heads * c.head_size, c.width), (c.kv_heads * c.head_size, c.width)
