@@ -1,16 +1,20 @@
 """Turns a picture of one digit into what MNIST's are: light on dark, 20 pixels tall, centred."""
 
+import contextlib
+import math
 import warnings
 from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageFilter, ImageOps, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from minfer.models.mnist.digits import SIDE
+from minfer.models.mnist.pieces import digit_alone
 
 FORMATS = "PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP"
-LARGEST = 1024  # pixels on a side that are worked on
+LARGEST = 1024  # a picture is shrunk to about this many pixels squared
 BOX = 20  # MNIST fits a digit into this square, and puts its centre of mass in the middle
 STROKE = 0.1  # the width of a thin pen there, as a share of the box
 FAINTEST = 0.04  # contrast below which a picture counts as blank
@@ -21,28 +25,45 @@ def _resized(values: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.asarray(image.resize((max(width, 1), max(height, 1)), Image.Resampling.BILINEAR))
 
 
+def _open(path: Path) -> Image.Image:
+    try:
+        return Image.open(path, formats=FORMATS)
+    except Image.DecompressionBombError:  # as a phone's 200 megapixels are
+        with contextlib.suppress(SyntaxError):
+            return JpegImageFile(path)  # which is never decoded at its full size
+        raise ValueError("it has too many pixels: shrink it, or save it as a JPEG") from None
+
+
 def _decode(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Brightness and opacity from 0 to 1, the right way up."""
-    with warnings.catch_warnings(), Image.open(path, formats=FORMATS) as stored:
-        warnings.simplefilter("ignore")
+    """Red, green and blue on a last axis, and opacity: all from 0 to 1, and the right way up."""
+    with warnings.catch_warnings(action="ignore"), _open(path) as stored:
         stored.draft(None, (LARGEST, LARGEST))  # a JPEG can be decoded smaller
         image = ImageOps.exif_transpose(stored)
-    factor = -(-max(image.size) // LARGEST)
+    factor = math.ceil(math.sqrt(image.width * image.height) / LARGEST)
     if image.mode.startswith(("I", "F")):  # more than 8 bits, which other conversions would clip
         grey = np.nan_to_num(np.asarray(image.convert("F").reduce(factor)))
-        return grey / (grey.max() or 1), np.ones_like(grey)
-    pixels = np.asarray(image.convert("RGBA").convert("LA").reduce(factor)) / np.float32(255)
-    return pixels[..., 0], pixels[..., 1]
+        return np.dstack([grey / (grey.max() or 1)] * 3), np.ones_like(grey)
+    pixels = np.asarray(image.convert("RGBA").reduce(factor)) / np.float32(255)
+    return pixels[..., :3], pixels[..., 3]
+
+
+def _grey(colours: np.ndarray) -> np.ndarray:
+    """The brightness or, if it shows much more, one colour: yellow on white has no blue."""
+    brightness = colours @ np.array([0.3, 0.59, 0.11], np.float32)
+    choices = brightness, *np.moveaxis(colours, -1, 0)
+    shown = np.array([_detail(each, 7).std() for each in choices]) * (1.25, 1, 1, 1)
+    return np.asarray(choices[shown.argmax()])
 
 
 def _flattened(grey: np.ndarray, opacity: np.ndarray) -> np.ndarray:
     """What is opaque is either a sheet with the digit on it, or the digit itself, in any colour."""
     if np.ptp(opacity) < FAINTEST:
         return grey * opacity
-    solid = grey[opacity > 0.9 * opacity.max()]
-    if np.ptp(solid) < 0.3:
+    solid = opacity > 0.9 * opacity.max()
+    share_of_its_box = solid.sum() / (solid.any(axis=0).sum() * solid.any(axis=1).sum())
+    if np.ptp(grey[solid]) < 0.3 or share_of_its_box < 0.7:  # a round sheet has 0.79
         return opacity
-    return grey * opacity + np.median(solid) * (1 - opacity)
+    return grey * opacity + np.median(grey[solid]) * (1 - opacity)
 
 
 def _detail(grey: np.ndarray, reach: int) -> np.ndarray:
@@ -54,10 +75,11 @@ def _detail(grey: np.ndarray, reach: int) -> np.ndarray:
 
 
 def _reaches_the_rim(grey: np.ndarray) -> bool:
-    """Whether two of the picture's sides have a step in them, which lighting alone would not."""
+    """Whether two opposite sides have a step in them, which lighting alone would not."""
     small = _resized(grey, 64, 64)
     sides = np.array([small[1], small[-2], small[:, 1], small[:, -2]])
-    return bool(np.sum(np.abs(np.diff(sides)).max(axis=1) > 0.1 * np.ptp(small)) >= 2)
+    top, bottom, left, right = np.abs(np.diff(sides)).max(axis=1) > 0.1 * np.ptp(small)
+    return bool((top and bottom) or (left and right))
 
 
 def _is_light_on_dark(grey: np.ndarray) -> bool:
@@ -66,36 +88,45 @@ def _is_light_on_dark(grey: np.ndarray) -> bool:
     cubes = _detail(grey, 7) ** 3
     near = 0.1 * np.ptp(grey)
     bold = min(np.mean(grey < grey.min() + near), np.mean(grey > grey.max() - near)) > 0.2
-    if bold or _reaches_the_rim(grey) or abs(cubes.sum()) <= 0.6 * np.abs(cubes).sum():
+    busy = np.mean(np.abs(cubes) > 0.02 * np.abs(cubes).max()) > 0.1  # as ruled paper is not
+    if bold or (busy and _reaches_the_rim(grey)) or abs(cubes.sum()) <= 0.6 * np.abs(cubes).sum():
         rim = np.median(np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]]))
         cubes = (grey - rim) ** 3
     return bool(cubes.sum() > 0)
 
 
+def _rims(values: np.ndarray) -> list[float]:
+    """The highest value near the top, the bottom, the left and the right side."""
+    band = min(values.shape) // 25 + 1
+    return [x.max() for x in (values[:band], values[-band:], values[:, :band], values[:, -band:])]
+
+
+def _paper(light: np.ndarray, reach: int) -> np.ndarray:
+    """A minimum wipes out strokes, and the maximum after it puts shadows back in their place."""
+    paper = np.pad(_resized(light, 32, 32), 2 * reach, mode="edge")
+    for extreme in np.min, np.max:
+        paper = extreme(sliding_window_view(paper, (2 * reach + 1,) * 2), axis=(2, 3))
+    return _resized(paper, *light.shape)
+
+
 def _ink(light: np.ndarray) -> np.ndarray:
     """How far each pixel stands out from dark paper, which may be unevenly lit."""
-    band = max(light.shape) // 25 + 1
-    edges = light[:band], light[-band:], light[:, :band], light[:, -band:]
     inked = np.percentile(light, 15) + 0.4 * np.ptp(light)
-    if min(edge.max() for edge in edges) > inked and _reaches_the_rim(light):
+    if min(_rims(light)) > inked and _reaches_the_rim(light):
         return light  # cropped to the digit, whose strokes along an edge would pass for shadows
-    # A wide minimum wipes out strokes, and the maximum after it puts shadows back in their place.
-    paper = np.pad(_resized(light, 32, 32), 20, mode="edge")
-    for extreme in np.min, np.max:
-        paper = extreme(sliding_window_view(paper, (21, 21)), axis=(2, 3))
-    return light - _resized(paper, *light.shape)
+    # A short reach follows a shadow's edge better, but hollows out broad strokes.
+    safe, close = (light - _paper(light, reach) for reach in (10, 2))
+    strokes = safe >= safe.max() - 0.3 * abs(safe.max())
+    return close if np.mean(close[strokes] < 0.7 * safe[strokes]) < 0.01 else safe
 
 
-def _cropped(ink: np.ndarray) -> np.ndarray:
-    """The smallest box around the ink, leaving out specks that lie well apart from most of it."""
-    for _ in range(2):  # the rows, and then the columns
-        inked = np.flatnonzero(ink.max(axis=1) > 0.25)
-        runs = np.split(inked, np.flatnonzero(np.diff(inked) > 1) + 1)
-        kept = np.concatenate(
-            [run for run in runs if ink[run].sum() >= ink[inked].sum() / max(25, len(runs))]
-        )
-        ink = ink[kept[0] : kept[-1] + 1].T
-    return ink
+def _strokes(ink: np.ndarray) -> np.ndarray:
+    """Drops what is faint. Ruling runs off the picture, so the rim shows how faint that is."""
+    top, bottom, left, right = _rims(ink)
+    ruling = max(min(top, bottom), min(left, right))
+    # Anything stronger is the digit itself, and so is the blur around a tiny one.
+    floor = ruling if 0.25 < ruling < 0.7 and min(ink.shape) > SIDE else 0.25
+    return np.clip((ink - floor) / (0.65 * (1 - floor)), 0, 1)
 
 
 def _thickened(ink: np.ndarray) -> np.ndarray:
@@ -124,17 +155,17 @@ def _centred(ink: np.ndarray) -> np.ndarray:
 def read_image(path: Path) -> np.ndarray:
     """The digit in a picture of any size and either polarity, as 28 × 28 uint8."""
     try:
-        grey, opacity = _decode(path)
+        colours, opacity = _decode(path)
     except UnidentifiedImageError:
         raise ValueError(f"{path} is not a PNG or JPEG image, or its start is damaged") from None
     except Exception as error:  # Pillow's decoders fail with half a dozen unrelated types
         reason = getattr(error, "strerror", None) or error
         raise ValueError(f"can't read the image {path}: {reason}") from None
-    grey = _flattened(grey, opacity)
+    grey = _flattened(_grey(colours), opacity)
     ink = _ink(grey if _is_light_on_dark(grey) else 1 - grey)
     low, grain = np.percentile(ink, (3, 15))  # paper, even in a tight crop: a measure of its noise
     smooth = np.abs(_detail(grey, 4)).max() < FAINTEST  # lighting, and nothing else
     if smooth or ink.max() - grain < max(FAINTEST, 9 * (grain - low)):
         raise ValueError(f"{path} shows no digit: nothing stands out from the background")
-    ink = np.clip(((ink - grain) / (ink.max() - grain) - 0.25) / 0.55, 0, 1)
-    return _centred(_thickened(_cropped(ink)))
+    ink = _strokes((ink - grain) / (ink.max() - grain))
+    return _centred(_thickened(digit_alone(ink)))
