@@ -144,10 +144,12 @@ class Engine:
         gives a NumPy array, and goes to the GPU in chunks whose copies overlap the kernels. A GPU
         array is used where it lies and gives a `Tensor`, queued on `stream` or else its own. The
         result is float32; `out` receives it, and in fp16 may be float16."""
-        if self._numpy or isinstance(x, np.ndarray):
+        if isinstance(x, np.ndarray):
             return self._run_from_host(x, out)
         if type(x) is not Tensor:
             x = Tensor._shared("x", x)
+        if self._numpy:
+            return self._run_through_host(x, out)
         if stream is None:
             handle, stream = x._handle, x._stream or x._handle
         else:
@@ -216,25 +218,21 @@ class Engine:
         checks.check_out(result, (len(x), self._outputs), [given])
         checks.check_reachable([given, result])
 
-    def _on_host(self, x: Any, out: Any) -> np.ndarray:
-        if not isinstance(x, np.ndarray | Tensor):
-            raise TypeError(f"on NumPy, x must be a NumPy array, not a {type(x).__name__}")
-        if isinstance(x, np.ndarray) and not isinstance(out, np.ndarray | None):
+    def _run_through_host(self, x: Tensor, out: Any) -> Any:
+        """NumPy takes device arrays as the kernels do, so one program runs on either."""
+        if out is None:
+            return Tensor(self._run_from_host(x.numpy(), None), pool=self._pool)
+        y = out if type(out) is Tensor else Tensor._shared("out", out)
+        self._check(x, y)
+        result = self._run_from_host(x.numpy(), None).astype(y.dtype)
+        (y.copy_from if on_gpu() else y._simulated.copy_to_device)(result)
+        return out
+
+    def _run_from_host(self, x: np.ndarray, out: Any) -> Any:
+        if not isinstance(out, np.ndarray | None):
             raise TypeError("x is a NumPy array, so out must be one too")
         self._check(x, out)
-        return np.asarray(x)
-
-    def _run_from_host(self, x: Any, out: Any) -> Any:
-        if isinstance(x, Tensor) and not isinstance(out, np.ndarray):
-            result = self._run_from_host(x.numpy(), None)
-            if out is None:
-                return Tensor(result)
-            if not isinstance(out, Tensor):
-                raise TypeError(f"on NumPy, out can't be a {type(out).__name__}: pass a Tensor")
-            self._check(x, out)
-            out.copy_from(result.astype(out.dtype))
-            return out
-        x = self._on_host(x, out)
+        x = np.asarray(x)
         if out is None:
             out = np.empty((len(x), self._outputs), np.float32)
         starts = range(0, len(x), CHUNK)
@@ -257,7 +255,8 @@ class Engine:
         CPU's time, which says nothing about a GPU."""
         times = {}
         if self._numpy:
-            x = self._on_host(x, None)
+            x = x if isinstance(x, np.ndarray) else Tensor(x).numpy()
+            self._check(x, None)
             for layer in self._layers:
                 work = functools.partial(in_numpy, layer, x)
                 times[layer.name], x = statistics.median(timeit.repeat(work, number=1)), work()

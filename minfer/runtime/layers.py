@@ -55,8 +55,8 @@ def load_layers(
 def _stored_plan(metadata: dict[str, str]) -> Any:
     if metadata.get("format") != FORMAT:
         raise ValueError(
-            f"no {FORMAT} metadata says what the layers are. For an MLP, give Engine their names "
-            "and activations, as in layers={'fc1': 'relu', 'fc2': None}"
+            f"no {FORMAT} metadata says what the layers are. Add it, as the manual shows under "
+            "'The engine', or in Python give Engine layers={'fc1': 'relu', 'fc2': None}"
         )
     if (version := metadata.get("version")) != str(VERSION):
         raise ValueError(f"the format's version is {version}, not {VERSION}: upgrade minfer")

@@ -93,9 +93,9 @@ class StreamManager:
         self, work: Callable[[Tensor], Any], batches: Iterable[np.ndarray]
     ) -> Iterator[np.ndarray]:
         """Copy each batch to the device, call `work` on it, and yield the results in order, on
-        the host. `work(x)` queues its kernels on `x.stream`, and returns a device array. A pinned
-        batch is read where it lies, and must not change until its result is yielded; any other
-        goes through a pinned buffer."""
+        the host. `work(x)` queues its kernels on `x.stream`, and returns a row-major device array
+        without gaps. A pinned batch is read where it lies, and must not change until its result is
+        yielded; any other goes through a pinned buffer."""
         slots = self._idle.pop() if self._idle else [_Slot(s, self._pool) for s in self._streams]
         busy: collections.deque[_Slot] = collections.deque()
         try:

@@ -238,6 +238,9 @@ class Tensor:
             raise TypeError("a tensor without axes has no length")
         return self.shape[0]
 
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
     @property
     def _is_packed(self) -> bool:
         packed = contiguous_strides(self.shape, self.dtype.itemsize)
@@ -252,8 +255,9 @@ class Tensor:
             )
 
     def copy_from(self, source: Any) -> None:
-        """Queue a copy from an array of the same shape and dtype. A pinned array is read later,
-        and must not change until the stream gets there; any other NumPy array may."""
+        """Queue a copy from an array of the same shape and dtype. On the device, both must be
+        row-major without gaps. A pinned array is read later, and must not change until the stream
+        gets there; any other NumPy array may."""
         if isinstance(source, np.ma.MaskedArray):
             raise TypeError("the source's mask would be ignored: use .filled()")
         if not isinstance(source, np.ndarray | Tensor):

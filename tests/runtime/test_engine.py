@@ -45,11 +45,6 @@ def assert_right(found, x, precision="fp32"):
     np.testing.assert_allclose(found, reference(x), rtol=0, atol=TOLERANCE[precision])
 
 
-def test_numpy_names_an_out_that_it_cannot_fill():
-    with pytest.raises(TypeError, match="pass a Tensor"):
-        engine(backend="numpy").run(Tensor(inputs(1)), out=cuda.device_array((1, 3), np.float32))
-
-
 @pytest.mark.parametrize("precision", TOLERANCE)
 @pytest.mark.parametrize("rows", [2, FEW_ROWS + 3])
 def test_kernels_and_numpy_agree_with_float64(precision, rows):
@@ -149,6 +144,26 @@ def test_a_file_in_bfloat16_and_one_without_metadata(tmp_path):
     assert_right(Engine(path, backend="numpy").run(x), x, "int8")
     path.write_bytes(save(WEIGHTS, {"format": "pt"}))
     assert_right(Engine(str(path), layers=LAYERS, backend="numpy").run(x), x)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "kernels"])
+def test_either_backend_takes_device_arrays(backend):
+    x, model = inputs(2), Engine(WEIGHTS, layers=LAYERS, backend=backend)
+    result = model.run(cuda.to_device(x))
+    assert isinstance(result, Tensor)
+    assert_right(result.numpy(), x)
+    assert list(model.profile(cuda.to_device(x))) == list(LAYERS)
+
+    out = cuda.device_array((2, 3), np.float32)
+    assert model.run(Tensor(x), out=out) is out
+    assert_right(out.copy_to_host(), x)
+    with pytest.raises(TypeError, match="on the GPU"):
+        model.run(Tensor(x), out=np.empty((2, 3), np.float32))
+    if backend == "kernels" or not on_gpu():  # NumPy can't scatter into a GPU's memory
+        wide = Tensor.zeros((2, 6))
+        model.run(Tensor(x), out=wide[:, ::2])
+        assert_right(wide.numpy()[:, ::2], x)
+        assert not wide.numpy()[:, 1::2].any()
 
 
 def changed(metadata=None, **arrays):

@@ -111,3 +111,9 @@ def test_a_device_array_is_shared():
 def test_mistakes_are_named(mistake, kind, words):
     with pytest.raises(kind, match=words):
         mistake(Tensor(CUBE))
+
+
+def test_truth_is_numpys():
+    assert Tensor(np.ones(1)) and not Tensor(np.zeros(1))
+    with pytest.raises(ValueError, match="ambiguous"):
+        bool(Tensor(np.ones(2)))
