@@ -88,7 +88,7 @@ def run(options: argparse.Namespace) -> int:
     seed = secrets.randbelow(10**6) if options.seed is None else options.seed
     settings = {"max_tokens": options.max_tokens, "temperature": options.temperature, "seed": seed}
     check_settings(**settings)  # before any download
-    text = sys.stdin.read() if options.prompt == "-" else options.prompt
+    text = options.prompt if options.prompt != "-" else sys.stdin.read() if sys.stdin else ""
     if options.answers and options.backend == "numpy":
         raise ValueError("--backend numpy would not run your kernels: leave it out")
     kernels = _own_kernels(options.answers) if options.answers else None
@@ -96,6 +96,12 @@ def run(options: argparse.Namespace) -> int:
     prompt = model.encode(text, chat=not options.raw)
     tokens, count = model.tokens(prompt, **settings), 0
     print(_where(model, options), file=sys.stderr)
+    if not options.raw and not model._text.template:
+        note = tr(
+            "The model has no chat template, so it continues the text.",
+            "这个模型没有对话模板，因此会续写文本。",
+        )
+        print(note, file=sys.stderr)
 
     def counted() -> Iterator[int]:
         nonlocal count
@@ -118,7 +124,7 @@ def run(options: argparse.Namespace) -> int:
             f"{len(prompt):,} + {count:,} 个词元，用时 {seconds:.2f} 秒（含启动）。",
         )
     ]
-    if len(prompt) + count == model._config.context:
+    if len(prompt) + count == model.context:
         notes.append(tr("Stopped because the context is full.", "上下文已满，生成到此为止。"))
     elif count == options.max_tokens:
         notes.append(tr("Stopped at --max-tokens.", "已达到 --max-tokens。"))

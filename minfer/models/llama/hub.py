@@ -1,7 +1,9 @@
 """Finds a model's folder: on disk, in Hugging Face's cache, or by downloading it."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from minfer.models.llama.config import read_config
@@ -21,7 +23,19 @@ def locate(model: str | os.PathLike[str]) -> Path:
         raise ValueError(f"{model} is a file: name the model's folder, which holds config.json")
     if not isinstance(model, str) or not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model):
         raise ValueError(f"there is no folder {os.fspath(model)!r}")
-    return _cached(model) or _download(model)
+    with naming_the_repair(model):
+        return _cached(model) or _download(model)
+
+
+@contextlib.contextmanager
+def naming_the_repair(model: str | os.PathLike[str]) -> Iterator[None]:
+    """A plain `hf download` takes a damaged file in its cache for a whole one."""
+    try:
+        yield
+    except ValueError as error:
+        if Path(model).expanduser().is_dir() or not re.search("is (.*damaged|empty)", str(error)):
+            raise
+        raise ValueError(f"{error}. To fetch it: hf download {model} --force-download") from None
 
 
 def _cached(name: str) -> Path | None:
@@ -58,6 +72,9 @@ def _download(name: str) -> Path:
     except Exception as error:  # the client's own errors, and those of its HTTP library
         if type(error) is ValueError:
             raise
+        if isinstance(error, OSError) and error.filename:  # the disk's fault, not the network's
+            where = f"{error.filename} ({error.strerror})"
+            raise OSError(f"can't store {name} in {where}: HF_HOME moves the cache") from error
         cause = error.__cause__ or error
         reason = (str(cause).strip() or type(cause).__name__).splitlines()[0]
         raise OSError(

@@ -59,7 +59,8 @@ class LanguageModel:
             raise ValueError("backend='numpy' would not run your kernels: leave it out")
         steps = None if kernels is None else own_kernels.steps_with(kernels)
         folder = hub.locate(model)
-        self._config, self._text = read_config(folder), Text(folder)
+        with hub.naming_the_repair(model):
+            self._config, self._text = read_config(folder), Text(folder)
         self._numpy = not steps and (backend == "numpy" or (backend == "auto" and not on_gpu()))
         self._own_gemv = "gemv" in (kernels or ())
         decoder: Any = NumpyDecoder
@@ -71,7 +72,8 @@ class LanguageModel:
             if reason := why_not(self._config):
                 raise ValueError(f"{reason}: use NumPy (--backend numpy)")
             decoder = KernelDecoder
-        self._decoder = decoder(self._config, weights.load(folder, self._config))
+        with hub.naming_the_repair(model):
+            self._decoder = decoder(self._config, weights.load(folder, self._config))
         self._turn = 0  # counts the sequences, of which only the latest has the cache
 
     @property
@@ -84,10 +86,19 @@ class LanguageModel:
         """The type that the weights are held in."""
         return np.dtype(np.float16 if self._own_gemv else self._decoder.dtype)
 
+    @property
+    def context(self) -> int:
+        """The most tokens that a prompt and its answer can have together."""
+        return self._config.context
+
     def encode(self, prompt: str, *, chat: bool = True) -> list[int]:
         """The prompt's tokens. With `chat`, a model that has a chat template sees it as a user's
         message; without, as text to continue."""
         return self._text.encode(prompt, chat)
+
+    def decode(self, tokens: Iterable[int]) -> str:
+        """The text of these tokens, without the special ones."""
+        return str(self._text.tokenizer.decode(self._known(tokens)))
 
     def generate(
         self, prompt: str, *, max_tokens: int = 256, temperature: float = 0.0,
@@ -109,7 +120,7 @@ class LanguageModel:
         is a `seed`."""
         given = self._checked(prompt)
         check_settings(max_tokens, temperature, seed)
-        count = min(max_tokens, self._config.context - len(given))
+        count = min(max_tokens, self.context - len(given))
         key = int(np.random.SeedSequence(seed).generate_state(1)[0])
         return self._follow(given, count, float(temperature), key)
 
@@ -118,20 +129,21 @@ class LanguageModel:
         list(self._follow(self._checked(prompt), 1, 0.0, 0))
         return np.array(self._decoder.logits())
 
-    def _checked(self, prompt: Iterable[int]) -> list[int]:
-        if isinstance(prompt, str):
+    def _known(self, tokens: Iterable[int]) -> list[int]:
+        if isinstance(tokens, str):
             raise TypeError("this takes tokens: pass encode(text), or call generate(text)")
-        given, c = list(map(operator.index, prompt)), self._config
-        if not given:
+        given, count = list(map(operator.index, tokens)), self._config.vocabulary
+        if strange := [token for token in given if not 0 <= token < count]:
+            raise ValueError(f"there is no token {strange[0]}: the weights know only {count:,}")
+        return given
+
+    def _checked(self, prompt: Iterable[int]) -> list[int]:
+        if not (given := self._known(prompt)):
             raise ValueError("the prompt is empty")
-        if len(given) >= c.context:
+        if len(given) >= self.context:
             raise ValueError(
                 f"the prompt has {len(given):,} tokens, and the model's context holds "
-                f"{c.context:,}, the answer included"
-            )
-        if strange := [token for token in given if not 0 <= token < c.vocabulary]:
-            raise ValueError(
-                f"the prompt has token {strange[0]}, but the weights know only {c.vocabulary:,}"
+                f"{self.context:,}, the answer included"
             )
         return given
 

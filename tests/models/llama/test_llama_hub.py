@@ -78,10 +78,10 @@ def test_download_once_and_then_work_offline(hub, tmp_path):
         "no_proxy": "127.0.0.1",
     }
 
-    def generate(*names):
+    def generate(*names, status=0, **changes):
         command = sys.executable, "-c", COMMANDS, *names
-        done = subprocess.run(command, env=environment, capture_output=True, timeout=120)
-        assert done.returncode == 0, done.stderr
+        done = subprocess.run(command, env=environment | changes, capture_output=True, timeout=120)
+        assert done.returncode == status, done.stderr
         return done.stdout, done.stderr.decode().splitlines()
 
     online, (unsupported, absent, _where, _count) = generate("other", "absent", "tiny")
@@ -89,9 +89,15 @@ def test_download_once_and_then_work_offline(hub, tmp_path):
     assert "unsupported architecture" in unsupported
     assert "neither a folder nor a public model" in absent
     assert not {"tiny/pytorch_model.bin", "other/model.safetensors"} & hub.asked
+    (tmp_path / "file").touch()
+    assert "HF_HOME moves" in "".join(generate("other", HF_HOME=str(tmp_path / "file"))[1])
 
     hub.shutdown()
     hub.server_close()
     offline, (unreachable, _where, _count) = generate("new", "tiny")
     assert offline == online
     assert "can't download test/new" in unreachable
+
+    shard, _ = (tmp_path / "cache").rglob("model-*.safetensors")
+    shard.write_bytes(shard.read_bytes()[:-1])
+    assert generate("tiny", status=1)[1][0].endswith("hf download test/tiny --force-download")

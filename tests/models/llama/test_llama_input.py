@@ -63,6 +63,20 @@ def test_the_chat_template_from_either_file(folder):
     assert text.tokenizer.decode(Text(folder).encode("hi", chat=True)) == "hi?"
 
 
+def test_a_model_without_a_template_says_so(folder, capsys):
+    (folder / "tokenizer_config.json").unlink()
+    for arguments, is_told in (["hi"], True), (["hi", "--raw"], False):
+        assert generate(folder, *arguments, "--max-tokens=1") == 0
+        assert ("no chat template" in capsys.readouterr().err) == is_told
+
+
+def test_decode_undoes_encode(folder):
+    model = minfer.LanguageModel(folder, backend="numpy")
+    assert model.decode(model.encode("你好")) == "user: 你好\nA:" and model.context == TINY.context
+    with pytest.raises(ValueError, match="no token 259"):
+        model.decode([1, 259])
+
+
 def test_characters_come_whole(folder):
     text = Text(folder)
     prompt, answer = (text.encode(x, chat=False) for x in ("从前有座山", "é山🙂!"))
