@@ -1,6 +1,7 @@
 """`minfer mnist`."""
 
 import argparse
+import contextlib
 import io
 import itertools
 import sys
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from minfer.runtime.engine import Engine
 
 SIMULATED_DIGITS = 10
+SIGNATURE = "minfer mnist"  # in the PNGs that it saves: --save replaces no other file
 
 
 def add_commands(commands: Any) -> None:
@@ -38,13 +40,14 @@ def add_commands(commands: Any) -> None:
         "--weights", type=Path, default=WEIGHTS, metavar="FILE", help="your own safetensors file"
     )
     parser.add_argument(
-        "--picture", type=Path, metavar="FILE",
+        "--save", type=Path, metavar="FILE",
         help="save a PNG here: of a test's mistakes (default: mnist-mistakes.png), "
         "or of your pictures as the model sees them",
     )  # fmt: skip
     parser.add_argument(
-        "--kernels", action="store_true",
-        help=f"without a GPU, use the simulator and not NumPy, and test {SIMULATED_DIGITS} digits",
+        "--backend", choices=("auto", "kernels", "numpy"), default="auto",
+        help="default: the kernels if there is a GPU, and otherwise NumPy. "
+        f"On the simulator, a test has {SIMULATED_DIGITS} digits",
     )  # fmt: skip
     parser.set_defaults(run=run)
 
@@ -52,7 +55,7 @@ def add_commands(commands: Any) -> None:
 def _engine(options: argparse.Namespace, precision: str) -> "Engine":
     from minfer.runtime.engine import Engine
 
-    backend = "kernels" if options.kernels or on_gpu() else "numpy"
+    backend = "numpy" if options.backend == "auto" and not on_gpu() else options.backend
     engine = Engine(options.weights, precision=precision, backend=backend)
     shapes = list(engine.shapes.values())
     inputs, outputs = shapes[0][1], shapes[-1][0]
@@ -63,13 +66,13 @@ def _engine(options: argparse.Namespace, precision: str) -> "Engine":
     return engine
 
 
-def _where(engine: "Engine") -> str:
-    if engine.device == "NumPy":
+def _where(engine: "Engine", options: argparse.Namespace) -> str:
+    if engine.device == "NumPy" and options.backend == "auto":
         return tr(
-            "There is no GPU, so this runs on NumPy. --kernels runs the kernels on the simulator.",
-            "没有 GPU，改用 NumPy 计算。加上 --kernels 可在模拟器上运行核函数。",
+            "There is no GPU, so this runs on NumPy. --backend kernels uses the simulator.",
+            "没有 GPU，改用 NumPy 计算。加上 --backend kernels 可在模拟器上运行核函数。",
         )
-    if not on_gpu():
+    if engine.device == "simulator":
         return tr(
             "There is no GPU, so the kernels run on the simulator.",
             "没有 GPU，核函数在模拟器上运行。",
@@ -79,7 +82,7 @@ def _where(engine: "Engine") -> str:
 
 def _save(figure: Any, chosen: Path | None) -> Path:
     """To the chosen file, or else to one that holds nothing else yet."""
-    figure.savefig(image := io.BytesIO(), format="png")
+    figure.savefig(image := io.BytesIO(), format="png", metadata={"Software": SIGNATURE})
     numbers = itertools.chain([""], (f"-{n}" for n in itertools.count(2)))
     names = (Path(f"mnist-mistakes{number}.png") for number in numbers)
     content = image.getvalue()
@@ -90,7 +93,7 @@ def _save(figure: Any, chosen: Path | None) -> Path:
     try:
         write_whole(path, content)
     except OSError as error:
-        raise OSError(f"can't save {path}: {error.strerror}. Name another with --picture") from None
+        raise OSError(f"can't save {path}: {error.strerror}. Name another with --save") from None
     return path
 
 
@@ -98,7 +101,7 @@ def _classify(options: argparse.Namespace) -> int:
     from minfer.models.mnist.images import read_image
 
     engines = {name: _engine(options, name) for name in options.precision or ["fp32"]}
-    print(_where(next(iter(engines.values()))), file=sys.stderr)
+    print(_where(next(iter(engines.values())), options), file=sys.stderr)
     images, captions = [], []
     for path in options.files:
         try:
@@ -113,11 +116,11 @@ def _classify(options: argparse.Namespace) -> int:
             answers.append(f"{logits.argmax()} ({f'{name}, ' * (len(engines) > 1)}{chance:.0%})")
         captions.append(answers[0][0])
         print(f"{path}: {', '.join(answers)}")
-    if options.picture and images:
+    if options.save and images:
         from minfer.plots.digits import gallery
 
         title = tr("What the model saw, and its answer", "模型看到的图像和识别结果")
-        _save(gallery(np.array(images), captions, title), options.picture)
+        _save(gallery(np.array(images), captions, title), options.save)
     return 0 if len(images) == len(options.files) else 2
 
 
@@ -125,7 +128,7 @@ def _test_set(options: argparse.Namespace) -> digits.Digits:
     if len(options.files) > 2:
         raise ValueError("a test takes one IDX file of images and one of labels, and no pictures")
     data = digits.read_digits(*options.files) if options.files else digits.held_out()
-    if options.kernels and not on_gpu():
+    if options.backend == "kernels" and not on_gpu():
         data = digits.Digits(*(each[:SIMULATED_DIGITS] for each in data))
     return data
 
@@ -157,7 +160,7 @@ def _test(options: argparse.Namespace) -> int:
     precisions = options.precision or ["fp32", *others]
     engines = {name: _engine(options, name) for name in precisions}
     first, x = engines[precisions[0]], data.inputs
-    print(_where(first), flush=True)
+    print(_where(first, options), flush=True)
 
     table = Table(title=_about(options, data), title_justify="left", box=box.SIMPLE_HEAD)
     table.add_column(tr("Precision", "精度"))
@@ -171,8 +174,10 @@ def _test(options: argparse.Namespace) -> int:
         times = list(engine.profile(batch).values())
         cells = (f"{1e6 * t:,.{int(t < 1e-4)}f}" for t in (*times, sum(times)))
         table.add_row(name, f"{1 - wrong / len(x):.2%}", f"{wrong:,}", *cells)
-    Console(markup=False, highlight=False).print(table)
-    clock = tr("the GPU's", " GPU ") if on_gpu() else tr("the CPU's", " CPU ")
+    with (console := Console(markup=False, highlight=False)).capture() as captured:
+        console.print(table)  # on a closed pipe, rich itself would exit with an error
+    print(captured.get(), end="")
+    clock = tr("the CPU's", " CPU ") if first.device == "NumPy" else tr("the GPU's", " GPU ")
     if first.device == "simulator":
         clock = tr("the simulator's", "模拟器")
     print(
@@ -181,16 +186,25 @@ def _test(options: argparse.Namespace) -> int:
             f"耗时是{clock}处理一批 {len(batch):,} 个数字的时间。",
         )
     )
-    path = _save(mistakes(*data, logits[precisions[0]]), options.picture)
+    path = _save(mistakes(*data, logits[precisions[0]]), options.save)
     print(tr(f"The mistakes in {precisions[0]}: {path}", f"{precisions[0]} 认错的数字：{path}"))
     return 0
 
 
+def _is_ours(path: Path) -> bool:
+    from PIL import Image
+
+    with contextlib.suppress(OSError, Image.DecompressionBombError), Image.open(path) as image:
+        return image.info.get("Software") == SIGNATURE
+    return False
+
+
 def run(options: argparse.Namespace) -> int:
-    if picture := options.picture:
+    if picture := options.save:
         if picture.suffix.lower() != ".png":
             raise ValueError(f"the picture is a PNG, so its name must end in .png, not {picture}")
-        if picture.resolve() in (path.resolve() for path in options.files):
-            raise ValueError(f"the picture would overwrite {picture}, which is an input")
+        is_input = picture.resolve() in (path.resolve() for path in options.files)
+        if is_input or (picture.exists() and not _is_ours(picture)):
+            raise ValueError(f"--save would overwrite your {picture}: choose another name")
     is_test = not options.files or any(map(digits.looks_like_idx, options.files))
     return _test(options) if is_test else _classify(options)

@@ -74,6 +74,14 @@ def test_the_script_writes_weights_that_load_and_overwrites_none(tmp_path):
         train.main(["mine.safetensors", "--epochs", "1"])
 
 
+def test_the_script_finds_a_bad_path_before_it_trains(tmp_path, capsys):
+    (tmp_path / "file").touch()
+    with pytest.raises(SystemExit):
+        train.main(["file/mine.safetensors"])
+    out, error = capsys.readouterr()
+    assert not out and "can't write file/mine.safetensors" in error
+
+
 def idx(array):
     return b"\0\0\x08" + struct.pack(f">B{array.ndim}I", array.ndim, *array.shape) + array.tobytes()
 
@@ -121,6 +129,18 @@ def test_bad_idx_files_get_one_line(mnist, tmp_path, words, images, labels):
         (tmp_path / name).write_bytes(content)
     status, out, error = mnist(*files)
     assert status == 2 and not out and words in error and error.count("\n") == 1
+
+
+def test_a_failed_download_of_an_idx_file_is_not_taken_for_a_picture(mnist, tmp_path):
+    (tmp_path / "t10k-images-idx3-ubyte.gz").write_text("<html>Not found</html>")
+    assert "not an IDX file" in mnist("t10k-images-idx3-ubyte.gz")[2]
+
+
+def test_the_backend_can_be_chosen(mnist, tmp_path):
+    Image.fromarray(HELD_OUT.images[0]).save("digit.png")
+    numpy, kernels = (mnist("digit.png", "--backend", name) for name in ("numpy", "kernels"))
+    assert numpy[:2] == kernels[:2] and numpy[2] == "Running on NumPy.\n"
+    assert "NumPy" not in kernels[2]
 
 
 def test_weights_for_something_else_get_one_line(mnist):
@@ -171,6 +191,35 @@ def sticker(digit):
     return Image.composite(image.convert("RGBA"), Image.new("RGBA", (140, 140)), mask)
 
 
+def marked(digit, mark):
+    """A fine pen, which is easily outweighed, on paper that has something else on it."""
+    ink = np.pad(enlarged(digit, 200) > 200, ((50, 50), (100, 100)))
+    y, x = np.indices(ink.shape)
+    light = np.linspace(190, 230, 400) * (1 - np.maximum(0.8 * ink, mark(x, y)))
+    return Image.fromarray(light.astype(np.uint8))
+
+
+MARKS = {
+    "blot.png": lambda x, y: 0.8 * (np.hypot(x - 25, y - 25) < 8),
+    "frame.png": lambda x, y: 0.8 * ((x % 399 == 0) | (y % 299 == 0)),
+    "ruled.png": lambda x, y: 0.4 * ((y + x // 30) % 60 == 20),
+    "shadow.png": lambda x, y: 0.4 * (np.hypot(x - 400, y - 300) < 100),
+}
+
+
+def coloured(digit, paper, top, bottom):
+    image = Image.new("RGBA", (140, 140), paper)
+    ink = Image.new("RGBA", (140, 140), top)
+    ink.paste(bottom, (0, 70, 140, 140))
+    ink.putalpha(Image.fromarray(enlarged(digit)))
+    return Image.alpha_composite(image, ink)
+
+
+COLOURS = {
+    "equally_bright.png": ((0, 128, 0), "red", "red"),
+    "two_tones.png": ("white", "yellow", "darkred"),
+    "two_tones_on_nothing.png": ((0, 0, 0, 0), "white", "black"),
+}
 SIDEWAYS = Image.Exif()
 SIDEWAYS[0x0112] = 6  # to be shown turned clockwise
 PICTURES = {
@@ -186,6 +235,8 @@ PICTURES = {
     "sticker.png": lambda d, path: sticker(d).save(path),
     "sideways.jpg": lambda d, path: photograph(d).rotate(90, expand=True).save(path, exif=SIDEWAYS),
     **dict.fromkeys(LIGHTINGS, lambda d, path: under_a_lamp(d, LIGHTINGS[path.name]).save(path)),
+    **dict.fromkeys(MARKS, lambda d, path: marked(d, MARKS[path.name]).save(path)),
+    **dict.fromkeys(COLOURS, lambda d, path: coloured(d, *COLOURS[path.name]).save(path)),
 }
 
 
@@ -230,9 +281,24 @@ def test_a_fine_pen_on_a_large_sheet_among_unreadable_files(mnist, tmp_path):
     bad = {"blank.png": "no digit", "dot.png": "no digit", "cut.png": "truncated"}
     bad |= {"text.jpg": "not a PNG or JPEG", "gone.png": "No such file"}
 
-    status, out, error = mnist(*bad, "seven.png", "--picture", "seen.png")
+    status, out, error = mnist(*bad, "seven.png", "--save", "seen.png")
     assert status == 2 and out.startswith("seven.png: 7 (") and (tmp_path / "seen.png").is_file()
     for line, (name, words) in zip(error.splitlines()[1:], bad.items(), strict=True):
         assert name in line and words in line
     assert mnist("seven.png")[0] == 0
-    assert "would overwrite" in mnist("seven.png", "--picture", "./seven.png")[2]
+    assert mnist("seven.png", "--save", "seen.png")[0] == 0  # its own picture, again
+    before = (tmp_path / "seven.png").read_bytes()
+    for arguments in ["seven.png", "./seven.png"], ["seen.png", "seen.png"], ["seven.png"]:
+        assert "would overwrite" in mnist(*arguments[:-1], "--save", arguments[-1])[2]
+    assert (tmp_path / "seven.png").read_bytes() == before
+
+
+def test_past_pillows_limit_a_jpeg_is_still_read(tmp_path, monkeypatch):
+    picture = Image.fromarray(enlarged(HELD_OUT.images[0]))
+    for name in "large.jpg", "large.png":
+        picture.save(name)
+    expected = read_image(tmp_path / "large.jpg")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    assert (read_image(tmp_path / "large.jpg") == expected).all()
+    with pytest.raises(ValueError, match="too many pixels: shrink it"):
+        read_image(tmp_path / "large.png")

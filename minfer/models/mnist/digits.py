@@ -39,6 +39,8 @@ def training() -> Digits:
 
 
 def looks_like_idx(path: Path) -> bool:
+    if path.name.endswith(("ubyte", "ubyte.gz")):  # even if it is missing, or a failed download
+        return True
     try:
         with path.open("rb") as file:
             return file.read(3).startswith((_GZIP, _BYTES))

@@ -8,6 +8,7 @@ import argparse
 import itertools
 import json
 import math
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -132,7 +133,16 @@ def main(arguments: list[str] | None = None) -> None:
     if options.seed < 0 or options.epochs < 1:
         parser.error("the seed can't be negative, and there must be an epoch")
 
-    weights = train(digits.training(), options.seed, options.epochs)
+    try:  # now, and not after the training
+        options.file.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=options.file.parent).close()
+    except OSError as error:
+        parser.error(f"can't write {options.file}: {error.strerror}")
+
+    try:
+        weights = train(digits.training(), options.seed, options.epochs)
+    except KeyboardInterrupt:
+        parser.exit(130)
     metadata = {"format": FORMAT, "version": str(VERSION), "layers": json.dumps(LAYERS)}
     metadata |= {"seed": str(options.seed), "epochs": str(options.epochs)}
     write_whole(options.file, save(weights, metadata))
