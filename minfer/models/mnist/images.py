@@ -114,10 +114,10 @@ def _ink(light: np.ndarray) -> np.ndarray:
     inked = np.percentile(light, 15) + 0.4 * np.ptp(light)
     if min(_rims(light)) > inked and _reaches_the_rim(light):
         return light  # cropped to the digit, whose strokes along an edge would pass for shadows
-    # A short reach follows a shadow's edge better, but hollows out broad strokes.
-    safe, close = (light - _paper(light, reach) for reach in (10, 2))
-    strokes = safe >= safe.max() - 0.3 * abs(safe.max())
-    return close if np.mean(close[strokes] < 0.7 * safe[strokes]) < 0.01 else safe
+    ink = light - _paper(light, 10)
+    # A short reach follows a shadow's edge better, but would hollow out a broad pen's strokes.
+    is_fine = np.mean(ink > 0.7 * ink.max()) < 0.02
+    return light - _paper(light, 2) if is_fine else ink
 
 
 def _strokes(ink: np.ndarray) -> np.ndarray:

@@ -40,7 +40,9 @@ def digit_alone(ink: np.ndarray) -> np.ndarray:
     step = -(-max(ink.shape) // CELLS)
     rows, cols = shape = -(-np.array(ink.shape) // step)
     ink = np.pad(ink, [(0, extra) for extra in shape * step - ink.shape])
-    pieces = _pieces((ink * (ink > INKED)).reshape(rows, step, cols, step).sum(axis=(1, 3)))
+    by_cell = (ink * (ink > INKED)).reshape(rows, step, cols, step)
+    strongest = by_cell.max(axis=(1, 3))
+    pieces = [p for p in _pieces(by_cell.sum(axis=(1, 3))) if strongest[p.cells].max() > 2 * INKED]
 
     inside = [p for p in pieces if p.first.min() > 0 and (p.last < shape - 1).all()]
     if any(piece.size > min(shape) / 8 for piece in inside):
