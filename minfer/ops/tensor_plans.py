@@ -12,6 +12,7 @@ TURING = Tiling(128, 128, 64, WM=64, WN=64, slots=2, blocks=2)
 GATHERING = Tiling(128, 128, 128, WM=64, WN=32, slots=2, blocks=1)
 SMALL = Tiling(64, 64, 128, WM=32, WN=32, slots=3, blocks=1)
 SKINNY = Tiling(16, 32, 512, WM=16, WN=32, slots=3, blocks=1, k_warps=4)
+SQUARE = Tiling(32, 32, 256, WM=32, WN=32, slots=4, blocks=1, k_warps=4)  # reads B half as often
 
 RINGS = (
     Ring(256, slots=4, cluster=2),
@@ -28,7 +29,7 @@ def _blocks(m: int, n: int, rows: int, cols: int) -> int:
 
 def is_skinny(batch: int, m: int, n: int, gpu: Gpu) -> bool:
     """Whether C has very few rows, or so few outputs that only the smallest tiles fill the GPU."""
-    return m <= SKINNY.BM or batch * _blocks(m, n, SKINNY.BM, SKINNY.BN) <= gpu.multiprocessors
+    return m <= SKINNY.BM or batch * _blocks(m, n, SQUARE.BM, SQUARE.BN) <= gpu.multiprocessors
 
 
 def choose_tiling(batch: int, m: int, n: int, access: Access, gpu: Gpu) -> Tiling:
@@ -40,7 +41,9 @@ def choose_tiling(batch: int, m: int, n: int, access: Access, gpu: Gpu) -> Tilin
             blocks = batch * _blocks(m, n, tiling.BM, tiling.BN)
             if m > tiling.BM // 2 and 2 * blocks >= gpu.multiprocessors:
                 return tiling
-    return SKINNY if large == LARGE else SKINNY._replace(slots=2)
+    one_wave = batch * _blocks(m, n, SKINNY.BM, SKINNY.BN) <= gpu.multiprocessors
+    tiling = SKINNY if m <= SKINNY.BM or one_wave else SQUARE
+    return tiling if large == LARGE else tiling._replace(slots=2)
 
 
 def hopper_pays(batch: int, m: int, n: int, gpu: Gpu) -> bool:

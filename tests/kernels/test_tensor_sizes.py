@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from typed_cases import F16, F32, I8, LINEAR, ROW_MAJOR, check_typed, needs
+from typed_cases import BF16, F16, F32, I8, LINEAR, ROW_MAJOR, check_typed, needs
 
 from minfer import cuda, gemm, sim
 from minfer.cuda import _cache, _launch
@@ -17,7 +17,7 @@ from minfer.kernels.tensor_config import S8, Access, Finish
 from minfer.kernels.tensor_core import make_tensor_core
 from minfer.kernels.tile_order import tile_at
 from minfer.ops import repeats, tensor_plans, tensor_stages
-from minfer.ops.tensor_plans import GATHERING, LARGE, RINGS, SKINNY, SMALL, TURING
+from minfer.ops.tensor_plans import GATHERING, LARGE, RINGS, SKINNY, SMALL, SQUARE, TURING
 
 H200 = Gpu("H200", (9, 0), 132)
 UNALIGNED = ("odd_rows",) * 3
@@ -61,6 +61,7 @@ def as_on_a_t4(monkeypatch):
         (GATHERING, F16, UNALIGNED),
         (SMALL, I8, ROW_MAJOR),
         (SKINNY._replace(slots=2), F16, LINEAR),
+        (SQUARE._replace(slots=2), I8, ROW_MAJOR),
     ],
 )
 def test_the_path_for_a_t4(monkeypatch, as_on_a_t4, tiling, dtype, layouts):
@@ -68,6 +69,28 @@ def test_the_path_for_a_t4(monkeypatch, as_on_a_t4, tiling, dtype, layouts):
     monkeypatch.setattr(tensor_stages, "choose_tiling", lambda *_: tiling)
     k = (2 * tiling.depth + 16) // dtype.itemsize  # the ring of slots comes round again
     check("tensor_core", dtype, (300, 272, 9 * k) if on_gpu() else (tiling.BM - 3, 48, k), layouts)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layouts", "options"),
+    [
+        (F16, LINEAR, {"beta": 2}),
+        *(
+            pytest.param(*case, marks=pytest.mark.gpu)
+            for case in [
+                (BF16, ROW_MAJOR, {"bias": F32}),
+                (F16, UNALIGNED, {}),
+                (I8, ROW_MAJOR, {}),
+                (I8, LINEAR, {"scales": (1, 1), "bias": F32}),
+            ]
+        ),
+    ],
+)
+def test_warps_that_share_out_k_for_two_strips(monkeypatch, dtype, layouts, options):
+    needs("tensor_core", dtype)
+    monkeypatch.setattr(tensor_stages, "choose_tiling", lambda *_: SQUARE)
+    shape = (300, 272, 4112) if on_gpu() else (51, 40, 528)
+    check("tensor_core", dtype, shape, layouts, **options)
 
 
 @pytest.mark.gpu
@@ -120,6 +143,9 @@ def test_few_rows_and_batches_of_small_products_are_not_for_hopper():
     assert not tensor_plans.hopper_pays(1, 16, 8192, H200)
     assert not tensor_plans.hopper_pays(500, 128, 128, H200)
     assert tensor_plans.choose_tiling(1, 16, 8192, Access(), H200) == SKINNY
+    assert not tensor_plans.hopper_pays(1, 128, 576, H200)
+    assert tensor_plans.choose_tiling(1, 128, 576, Access(), H200) == SQUARE
+    assert tensor_plans.choose_tiling(1, 64, 576, Access(), H200) == SKINNY
     assert tensor_plans.choose_tiling(500, 128, 128, Access(), H200) == LARGE
 
 
