@@ -21,6 +21,9 @@ VERSION_1 = """{"format": "minfer-bench", "version": 1, "gpu": "Tesla T4", "capa
    "error": 1e-7, "epilogue": "", "dtype": "float32"},
   {"kernel": "naive", "shape": [100, 100, 100], "seconds": 4e-6, "fastest": 3e-6, "slowest": 5e-6,
    "error": 1e-7, "epilogue": "", "dtype": "float32"}]}"""
+VERSION_2 = VERSION_1.replace('"version": 1', '"version": 2').replace(
+    '"dtype": "float32"', '"dtype": "float16", "transposed": true'
+)
 no_gpu = pytest.mark.skipif(on_gpu(), reason="is about machines without a GPU")
 
 
@@ -30,13 +33,19 @@ def path(tmp_path):
     return tmp_path / "run.json"
 
 
-def test_version_1_is_read_and_written_whole(path, tmp_path):
+@pytest.mark.parametrize(
+    ("stored", "kind"),
+    [(VERSION_1, {}), (VERSION_2, {"dtype": "float16", "transposed": True})],
+    ids=["1", "2"],
+)
+def test_each_version_is_read_and_written_whole(stored, kind, path, tmp_path):
+    path.write_text(stored)
     record = bench.load(path)
-    naive = record.find("naive", (100, 100, 100))
+    naive = record.find("naive", (100, 100, 100), **kind)
     assert (naive.gflops, naive.spread, record.share(naive)) == pytest.approx((500, 0.5, 0.25))
     assert record.origin == "Recorded on Tesla T4, 2026-12-25"
     record.save(tmp_path / "copy.json")
-    assert json.loads((tmp_path / "copy.json").read_text()) == json.loads(VERSION_1)
+    assert json.loads((tmp_path / "copy.json").read_text()) == json.loads(stored)
 
 
 def test_types_and_layouts_are_kept_apart_and_need_version_2(path):
