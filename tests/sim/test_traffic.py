@@ -113,3 +113,14 @@ def test_the_report_reads_as_a_summary(monkeypatch, language, lines):
     monkeypatch.setenv("MINFER_LANG", language)
     text = str(sim.run(kernel, 1, 32, np.ones((1, 64), float32), np.zeros(1, float32)))
     assert all(line in text for line in lines)
+
+
+def test_a_square_loads_once_but_a_call_is_made_twice():
+    @cuda.jit
+    def squares(x, y, count):
+        i = cuda.threadIdx.x
+        y[i] = x[i] * x[i] + (cuda.atomic.add(count, i, 1) + cuda.atomic.add(count, i, 1))
+
+    x, y, count = np.arange(32, dtype=np.int32), np.zeros(32, np.int32), np.zeros(32, np.int32)
+    assert sim.run(squares, 1, 32, x, y, count).traffic.global_load_sectors == 4
+    assert (y == x * x + 1).all() and (count == 2).all()

@@ -123,7 +123,11 @@ class Expressions(ABC):
 
     def visit_BinOp(self, node: ast.BinOp) -> Value:
         symbol = SYMBOLS.get(type(node.op)) or self.refuse(node)
-        left, right = self.visit(node.left), self.visit(node.right)
+        left = self.visit(node.left)
+        # Any compiler loads once for `x[i] * x[i]`, so a budget must not count it twice.
+        has_call = any(isinstance(x, ast.Call) for x in ast.walk(node))
+        is_repeated = not has_call and ast.dump(node.left) == ast.dump(node.right)
+        right = left if is_repeated else self.visit(node.right)
         written_out = symbol == "**" and not any(isinstance(x, ast.Name) for x in ast.walk(node))
         if written_out and (self.b.scalar(right).constant or 0) < 0:
             # Python works out `2**-3` before Numba sees it, and so it is a float rather than 0.
