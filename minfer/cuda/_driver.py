@@ -24,12 +24,11 @@ _KEPT_BYTES = 64 << 20  # of scratch memory, between calls
 
 def checked(answer: tuple[Any, ...]) -> Any:
     """What a driver call returned, or an error if it failed."""
-    status, *values = answer
-    if status != cu.CUresult.CUDA_SUCCESS:
+    if status := answer[0]:  # success is 0
         meaning = cu.cuGetErrorString(status)[1].decode()
         kind = MemoryError if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY else RuntimeError
         raise kind(f"{status.name}: {meaning}")
-    return values[0] if values else None
+    return answer[1] if len(answer) > 1 else None
 
 
 def current_device() -> int:
@@ -112,10 +111,10 @@ def launch(kernel: Any, shape: Shape, stream: int, packed: Any) -> None:
 
 def is_capturing(stream: int) -> bool:
     """Whether work on this stream is being recorded into a graph instead of run."""
-    status, capture = cu.cuStreamIsCapturing(stream)
-    if status == cu.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+    answer = cu.cuStreamIsCapturing(stream)
+    if answer[0] == cu.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
         return False  # the default stream, asked while another one is being recorded
-    return bool(checked((status, capture)) != 0)
+    return bool(checked(answer) != 0)
 
 
 def wait_for(stream: int, other: int) -> None:

@@ -1,6 +1,7 @@
 """Orders a call's work with that on the streams of its arrays."""
 
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -61,12 +62,16 @@ def numba_stream(stream: Any, handle: int) -> Any:
     return wrapper
 
 
-def is_capturing(stream: int) -> bool:
-    if not on_gpu():
-        return False
+@functools.cache
+def _driver() -> Any:
+    """Only a GPU needs it. An import in each call would be a tenth of a small engine's time."""
     from minfer.cuda import _driver
 
-    return _driver.is_capturing(stream)
+    return _driver
+
+
+def is_capturing(stream: int) -> bool:
+    return on_gpu() and bool(_driver().is_capturing(stream))
 
 
 @contextlib.contextmanager
@@ -76,14 +81,12 @@ def ordered(stream: int, others: Iterable[int]) -> Iterator[None]:
     if not others:
         yield
         return
-    from minfer.cuda import _driver
-
-    if _driver.is_capturing(stream):  # a graph can only wait for what is recorded with it
-        others = set(filter(_driver.is_capturing, others))
+    if is_capturing(stream):  # a graph can only wait for what is recorded with it
+        others = set(filter(is_capturing, others))
     for other in others:
-        _driver.wait_for(stream, other)
+        _driver().wait_for(stream, other)
     try:
         yield
     finally:
         for other in others:
-            _driver.wait_for(other, stream)
+            _driver().wait_for(other, stream)
