@@ -37,10 +37,10 @@ def _pieces(ink: np.ndarray) -> list[_Piece]:
 
 def digit_alone(ink: np.ndarray) -> np.ndarray:
     """The heaviest piece with those near it, cropped. What runs off the picture comes second."""
-    step = -(-max(ink.shape) // CELLS)
+    down, across = step = np.minimum(-(-max(ink.shape) // CELLS), ink.shape)
     rows, cols = shape = -(-np.array(ink.shape) // step)
     ink = np.pad(ink, [(0, extra) for extra in shape * step - ink.shape])
-    by_cell = (ink * (ink > INKED)).reshape(rows, step, cols, step)
+    by_cell = (ink * (ink > INKED)).reshape(rows, down, cols, across)
     strongest = by_cell.max(axis=(1, 3))
     pieces = [p for p in _pieces(by_cell.sum(axis=(1, 3))) if strongest[p.cells].max() > 2 * INKED]
 
@@ -54,7 +54,7 @@ def digit_alone(ink: np.ndarray) -> np.ndarray:
         digit = _Piece(np.any(cells, axis=0), 0, np.min(first, axis=0), np.max(last, axis=0))
 
     kept = sliding_window_view(np.pad(digit.cells, 1), (rows, cols)).any(axis=(0, 1))  # soft edges
-    ink = ink * kept.repeat(step, 0).repeat(step, 1)
+    ink = ink * kept.repeat(down, 0).repeat(across, 1)
     at = np.argwhere(ink > INKED)
     (top, left), (bottom, right) = at.min(0), at.max(0) + 1
     return ink[top:bottom, left:right]
