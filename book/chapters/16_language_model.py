@@ -63,9 +63,9 @@ diagrams.layer(config)
 # - **RoPE** tells attention where the tokens are. It takes the numbers of a query or a key in pairs, and rotates each pair by an angle in proportion to the position, some pairs fast and some slowly. Then $q \cdot k$ depends on how far apart two tokens are.
 # - **SwiGLU** is the activation. It joins the results of two products: $\text{up} \cdot \text{gate} / (1 + e^{-\text{gate}})$.
 #
-# Here is all of it in NumPy, where `linear(x, W)` is `x @ W.T`. This is what `minfer generate` runs without a GPU, and what our kernels have to match. The three `steps` are arguments because the exercises will replace them with your kernels.
+# Here is all of it in NumPy, where `linear(x, W)` is `x @ W.T`. This is what `minfer generate` runs without a GPU, and what our kernels have to match. `linear`, `rms_norm` and the `softmax` inside `attend` come from the argument `steps`, so that your kernels from the exercises can take their place.
 
-# %% [markdown] tags=["zh"] twin="8f89757e"
+# %% [markdown] tags=["zh"] twin="3bb1ed80"
 # 橙色的步骤是与权重矩阵相乘，矩阵的每一行对应一个输出。灰色的步骤如下：
 #
 # - **RMSNorm** 把 $x$ 缩放到标准大小：$y_i = g_i \, x_i \big/ \sqrt{\text{mean}(x^2) + \varepsilon}$，其中增益 $g$ 是训练得到的。很小的 $\varepsilon$ 用来避免在向量全为零时除以零。RMSNorm 不像更早的 LayerNorm 那样先减去均值，所以一次归约就够了。
@@ -73,7 +73,7 @@ diagrams.layer(config)
 # - **RoPE**（旋转位置编码）让注意力知道词元的位置。它把查询或键里的数两两配对，每一对旋转一个与位置成正比的角度，有的转得快，有的转得慢。这样 $q \cdot k$ 就与两个词元相隔多远有关了。
 # - **SwiGLU** 是激活函数，它把两次乘法的结果合在一起：$\text{up} \cdot \text{gate} / (1 + e^{-\text{gate}})$。
 #
-# 下面是整个模型的 NumPy 写法，其中 `linear(x, W)` 就是 `x @ W.T`。没有 GPU 时，`minfer generate` 运行的就是它；我们的核函数也要以它为准。`steps` 里的三个步骤之所以作为参数传入，是为了做完练习后换成你的核函数。
+# 下面是整个模型的 NumPy 写法，其中 `linear(x, W)` 就是 `x @ W.T`。没有 GPU 时，`minfer generate` 运行的就是它；我们的核函数也要以它为准。`linear`、`rms_norm` 和 `attend` 里用到的 `softmax` 都由参数 `steps` 传入，做完练习后就能换成你的核函数。
 
 # %%
 show.source(reference.NumpyDecoder.forward)
@@ -597,7 +597,7 @@ show.table(
 # | [RMSNorm](../../exercises/16_rmsnorm.ipynb) | A reduction whose result every thread needs | [answer](../../solutions/16_rmsnorm.ipynb) |
 # | [A stable softmax](../../exercises/16_softmax.ipynb) | Huge scores and masks, in two passes | [answer](../../solutions/16_softmax.ipynb) |
 #
-# Those three do all the products with weights, all the norms and all the softmaxes of a step. As soon as one of them passes, the real model can decode with it, and NumPy fills in for the rest:
+# Those three do all the products with weights, all the norms and all the softmaxes of a step. As soon as one of them passes, the real model can decode with it, and NumPy fills in for the rest. In the folder that holds `exercises`, run:
 #
 # ```sh
 # minfer generate "The capital of France is" --raw --max-tokens 2 --answers exercises
@@ -628,7 +628,7 @@ show.table(
 #
 # The next GPU will have other numbers, and your next problem other shapes. The method stays: check the answer, predict the time, measure it, and explain the difference. A good place to use it is the table of times above. Split attention along the positions, and see whether you were right about what it gains.
 
-# %% [markdown] tags=["zh"] twin="86dcc40d"
+# %% [markdown] tags=["zh"] twin="2a62c529"
 # 即使有 8,000 个词元，KV 缓存也比权重小，读它多花的时间本该少于第一张表里读权重的时间。可在 H200 的存档数据里，多出来的时间是后者的十几倍，可见原因不在带宽。注意力的每个头只有一个线程块，整个 GPU 上总共才 9 个。这种情形你见过，也知道怎么办：就是 split-K，只是把求和换成 `merge`。
 #
 # ## 练习
@@ -639,7 +639,7 @@ show.table(
 # | [RMSNorm](../../exercises/16_rmsnorm.ipynb) | 每个线程都要用到结果的归约 | [答案](../../solutions/16_rmsnorm.ipynb) |
 # | [数值稳定的 softmax](../../exercises/16_softmax.ipynb) | 应对极大的分数和屏蔽，只读两遍 | [答案](../../solutions/16_softmax.ipynb) |
 #
-# 解码一步所需的权重乘法、归一化和 softmax，这三个核函数全都包了。只要有一道通过，真正的模型就能用它来解码，其余步骤由 NumPy 补上：
+# 解码一步所需的权重乘法、归一化和 softmax，这三个核函数全都包了。只要有一道练习通过，真正的模型就能用你写的核函数来解码，其余步骤由 NumPy 补上。请在 `exercises` 的上一级文件夹里运行：
 #
 # ```sh
 # minfer generate "The capital of France is" --raw --max-tokens 2 --answers exercises

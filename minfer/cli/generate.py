@@ -51,8 +51,8 @@ def _own_kernels(folder: Path) -> dict[str, Callable[..., object]]:
     if not kernels:
         raise ValueError(
             tr(
-                f"none of chapter 16's exercises passes in {folder}",
-                f"{folder} 里第 16 章的练习还没有一道通过",
+                f"{folder} has no answer to chapter 16's exercises that can be used",
+                f"{folder} 里还没有可用的第 16 章练习答案",
             )
         )
     note = tr(
@@ -66,8 +66,8 @@ def _own_kernels(folder: Path) -> dict[str, Callable[..., object]]:
 def _where(model: "LanguageModel", options: argparse.Namespace) -> str:
     if model.device == "simulator" and options.answers:
         return tr(
-            "There is no GPU, so they run on the simulator, where a token can take half a minute.",
-            "没有 GPU，它们在模拟器上运行，一个词元可能要半分钟。",
+            "There is no GPU, so your kernels run on the simulator, which takes seconds a token.",
+            "没有 GPU，你的核函数在模拟器上运行，每个词元都要等上一会儿。",
         )
     if model.device == "simulator":
         return tr(

@@ -4,6 +4,7 @@ import contextlib
 import io
 import linecache
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from unittest.mock import Mock, patch
 
 from IPython.core.inputtransformer2 import TransformerManager
 
-from minfer.course import catalogue, grading, inside, runner, submissions
+from minfer.course import catalogue, checking, grading, inside, runner, submissions
 from minfer.course.model import Function
 from minfer.course.submissions import Submission
 from minfer.course.verdict import Verdict, mistake
@@ -21,8 +22,8 @@ from minfer.language import tr
 
 
 def _run_cells(submission: Submission) -> dict[str, Any]:
-    """What the cells define. They run as the grader ran them, but with every magic ignored."""
-    namespace: dict[str, Any] = {"__name__": "__main__", "get_ipython": Mock()}
+    """What the cells define. They run as the grader ran them, but magics do nothing."""
+    namespace: dict[str, Any] = {"__name__": "__main__", "get_ipython": Mock(), "display": Mock()}
     with (
         patch.object(sys, "path", [*sys.path, str(submission.path.resolve().parent)]),
         patch.object(sys, "dont_write_bytecode", True),
@@ -36,7 +37,8 @@ def _run_cells(submission: Submission) -> dict[str, Any]:
         for number, code in enumerate(submission.code, 1):
             name = f"{submission.path}, code cell {number}"
             with contextlib.suppress(Exception, SystemExit):  # the grader let it pass, too
-                text = TransformerManager().transform_cell(runner.untimed(code))
+                plain = re.sub(r"\A\s*%%capture\b.*", "#", runner.untimed(code))
+                text = TransformerManager().transform_cell(plain)
                 linecache.cache[name] = len(text), None, text.splitlines(True), name
                 exec(compile(text, name, "exec", dont_inherit=True), namespace)
     return namespace
@@ -54,12 +56,17 @@ def load(folder: Path, names: Sequence[str]) -> list[list[Function] | Verdict]:
 
 
 def _functions(submission: Submission, verdict: Verdict) -> list[Function] | Verdict:
-    namespace, wanted = _run_cells(submission), catalogue.find(verdict.exercise).functions
-    if missing := [name for name in wanted if name not in namespace]:
-        headline = tr(
-            f"it passes, but outside Jupyter it does not define {missing[0]}",
-            f"它通过了评分，但在 Jupyter 之外没有定义出 {missing[0]}",
-        )
-        advice = tr("Define it in a cell without magics.", "请在不含魔法命令的单元格里定义它。")
-        return Verdict(verdict.exercise, obstacle=mistake("undefined", headline, advice))
-    return [namespace[name] for name in wanted]
+    """Graded once more: if a cell needed Jupyter, an earlier attempt may have kept the name."""
+    exercise, namespace = catalogue.find(verdict.exercise), _run_cells(submission)
+    functions = [namespace[name] for name in exercise.functions if name in namespace]
+    with contextlib.redirect_stdout(io.StringIO()):
+        if checking.grade(exercise, functions).status == "passed":
+            return functions
+    headline = tr(
+        "it passes in Jupyter, but not outside", "在 Jupyter 里能通过，在 Jupyter 之外却不能"
+    )
+    advice = tr(
+        "Put your answer in cells that use no magics, such as %time or %%writefile.",
+        "请把答案写在不含 %time、%%writefile 等魔法命令的单元格里。",
+    )
+    return Verdict(exercise.name, obstacle=mistake("needs-jupyter", headline, advice))

@@ -94,7 +94,12 @@ def test_the_command_takes_the_answers_that_pass_and_says_why_not_the_others(
 ):
     folder = tmp_path / "mine"
     experiments = ["!ls\n%timeit 1", "print('noise'); open('litter', 'w').close(); 1 / 0"]
-    hand_in(folder, "16_decode_gemv", *experiments, change=("WARPS = 4", "%%time\nWARPS = 4"))
+    hand_in(
+        folder,
+        "16_decode_gemv",
+        *experiments,
+        change=("WARPS = 4", "%%capture\ndisplay(1)\nWARPS = 4"),
+    )
     hand_in(folder, "16_rmsnorm", change=("    cuda.syncthreads()\n", ""))
     shutil.copy(paths.material() / "exercises" / "16_softmax.ipynb", folder)
     before = {path: path.read_bytes() for path in folder.iterdir()}
@@ -112,10 +117,11 @@ def test_the_command_takes_the_answers_that_pass_and_says_why_not_the_others(
 
 def test_the_command_stops_if_no_answer_passes(tmp_path, capsys):
     assert main(["generate", "hello", "--model", "absent", "--answers", str(tmp_path)]) == 2
-    assert "none of chapter 16's exercises passes" in capsys.readouterr().err
+    assert "no answer to chapter 16's exercises" in capsys.readouterr().err
 
 
-def test_an_answer_that_needs_jupyter_is_told_so(tmp_path):
-    hand_in(tmp_path, "16_softmax", "%time launch = run", change=("def launch", "def run"))
+def test_an_answer_that_needs_jupyter_is_not_replaced_by_an_earlier_attempt(tmp_path):
+    cells = "def launch(x, out): pass", "%time launch = run"
+    hand_in(tmp_path, "16_softmax", *cells, change=("def launch", "def run"))
     (found,) = answers.load(tmp_path, ["16_softmax"])
-    assert isinstance(found, Verdict) and "outside Jupyter" in found.mistakes[0].headline
+    assert isinstance(found, Verdict) and "not outside" in found.mistakes[0].headline
