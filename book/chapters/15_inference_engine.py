@@ -312,7 +312,7 @@ show.table(
 )
 
 # %% [markdown] tags=["en"]
-# On the recorded H200 run the pool is several times faster than the driver, and what it still takes is its own Python. That about halves the loop's time. But the loop remains far slower than the arithmetic that we predicted.
+# On the recorded H200 run the pool is several times faster than the driver, and what it still takes is its own Python. That saves more than half of the loop's time. But the loop remains far slower than the arithmetic that we predicted.
 #
 # ## Graphs
 #
@@ -322,8 +322,8 @@ show.table(
 #
 # Your input and output can be anywhere, so the engine keeps a small dictionary of graphs, with their addresses and shapes as the key. Thanks to the pool, the same few addresses keep coming back.
 
-# %% [markdown] tags=["zh"] twin="1fb4d5b6"
-# 在 H200 的存档数据里，内存池比驱动程序快好几倍，剩下的那点耗时是它自己的 Python 代码。整个循环的耗时因此减少了大约一半，但仍然远远超过我们预测的运算时间。
+# %% [markdown] tags=["zh"] twin="71b1a733"
+# 在 H200 的存档数据里，内存池比驱动程序快好几倍，剩下的那点耗时是它自己的 Python 代码。整个循环的耗时因此减少了一半以上，但仍然远远超过我们预测的运算时间。
 #
 # ## CUDA 图
 #

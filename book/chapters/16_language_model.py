@@ -509,14 +509,14 @@ products = bench.experiment("16_products", all_products, needs="tensor_core")
 diagrams.beside_cublas(products, shapes, [1, 128])
 
 # %% [markdown] tags=["en"]
-# On the recorded H200 run a layer's products take a few microseconds each, almost whatever their size. For one token our GEMV, compiled for its one K, is well ahead. For 128 tokens cuBLAS is a little ahead. But even our GEMM takes only two or three times as long for 128 tokens as our GEMV for one: that is why the prompt goes through together. Only the product for the logits is large enough to be bound by bandwidth, and there the two are level.
+# On the recorded H200 run a layer's products take a few microseconds each, almost whatever their size. For one token our GEMV, compiled for its one K, is well ahead. For 128 tokens cuBLAS is a little ahead. But even our GEMM takes only about twice as long for 128 tokens as our GEMV for one: that is why the prompt goes through together. Only the product for the logits is large enough to be bound by bandwidth, and there the two are level.
 #
 # ### Beside transformers
 #
 # The yardstick for the whole model is Hugging Face's `transformers`, set up for speed: compiled by PyTorch, with a KV cache of fixed size so that it too can use CUDA graphs. It needs PyTorch and about a minute to compile, so this cell always shows the recorded run. `python -m minfer.bench.decoding` repeats it on your GPU.
 
-# %% [markdown] tags=["zh"] twin="8fcb8c6d"
-# 在 H200 的存档数据里，一层中的各个乘法都只要几微秒，与大小关系不大。只有一个词元时，我们的 GEMV 是针对具体的 K 编译的，明显领先。128 个词元时 cuBLAS 略快一些。但即便是我们的 GEMM，算 128 个词元的耗时也不过是 GEMV 算一个词元的两三倍，所以提示词要合在一起算。只有求 logit 的那次乘法大到会受带宽限制，这一项双方持平。
+# %% [markdown] tags=["zh"] twin="f83fcc14"
+# 在 H200 的存档数据里，一层中的各个乘法都只要几微秒，与大小关系不大。只有一个词元时，我们的 GEMV 是针对具体的 K 编译的，明显领先。128 个词元时 cuBLAS 略快一些。但即便是我们的 GEMM，算 128 个词元的耗时也不过是 GEMV 算一个词元的两倍左右，所以提示词要合在一起算。只有求 logit 的那次乘法大到会受带宽限制，这一项双方持平。
 #
 # ### 与 transformers 对比
 #
