@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from matplotlib.patches import Rectangle
-
 from minfer.kernels.config import Tile
 from minfer.language import tr
 from minfer.plots.diagrams.matrices import Grid, canvas
+from minfer.plots.diagrams.shapes import box
 from minfer.plots.style import (
     ALERT,
     COLOUR_A,
@@ -21,11 +20,6 @@ from minfer.plots.style import (
 )
 
 _LOAD, _STASH, _MULTIPLY = FAINT, tint(OURS, 0.35), tint(COLOUR_C, 0.4)
-
-
-def _span(axes: Any, row: float, start: float, length: float, text: str, colour: Any) -> None:
-    axes.add_patch(Rectangle((start, row - 0.4), length, 0.8, facecolor=colour, edgecolor="white"))
-    axes.text(start + length / 2, row, text, ha="center", va="center", size=9)
 
 
 def _rows(axes: Any, names: list[str], width: float) -> None:
@@ -44,15 +38,15 @@ def timeline(tiles: int = 3, load: float = 3, stash: float = 1, multiply: float 
     for n in range(tiles):
         fetching, working = tr(f"fetch {n}", f"取 {n}"), tr(f"multiply {n}", f"乘 {n}")
         start = n * period
-        _span(one, 0, start, load, fetching, _LOAD)
-        _span(one, 1, start + load, stash, str(n), _STASH)
-        _span(one, 1, start + load + stash, multiply, working, _MULTIPLY)
+        box(one, start, 0, load, fetching, _LOAD)
+        box(one, start + load, 1, stash, str(n), _STASH)
+        box(one, start + load + stash, 1, multiply, working, _MULTIPLY)
         one.vlines([start + load + stash, start + period], -0.5, 1.5, ALERT)
 
         ready = load + stash + n * (multiply + stash)
-        _span(two, 0, ready - multiply - stash if n else 0, load, fetching, _LOAD)
-        _span(two, 1 + n % 2, ready - stash, stash, str(n), _STASH)
-        _span(two, 1 + n % 2, ready, multiply, working, _MULTIPLY)
+        box(two, ready - multiply - stash if n else 0, 0, load, fetching, _LOAD)
+        box(two, ready - stash, 1 + n % 2, stash, str(n), _STASH)
+        box(two, ready, 1 + n % 2, multiply, working, _MULTIPLY)
         two.vlines(ready, -0.5, 2.5, ALERT)
     memory, buffer = tr("on its way", "读取途中"), tr("buffer", "缓冲区")
     _rows(one, [memory, buffer], tiles * period + 0.2)
@@ -75,16 +69,14 @@ def one_round(steps: int = 8, stash_at: int = 5) -> Figure:
     for k in range(steps):
         axes.text(k + 0.5, -0.75, f"k = {k}", ha="center", va="center", size=9)
         last = k == steps - 1
-        _span(
-            axes, 2, k, 1, f"{(k + 1) % steps}{'*' * last} → [{(k + 1) % 2}]", tint(COLOUR_A, 0.3)
-        )
-        _span(axes, 3, k, 1, f"[{k % 2}]", _MULTIPLY)
+        box(axes, k, 2, 1, f"{(k + 1) % steps}{'*' * last} → [{(k + 1) % 2}]", tint(COLOUR_A, 0.3))
+        box(axes, k, 3, 1, f"[{k % 2}]", _MULTIPLY)
         if not last:
             arrow = {"arrowstyle": "->", "color": MUTED}
             axes.annotate("", (k + 1.3, 2.85), (k + 0.75, 2.2), arrowprops=arrow)
-    _span(axes, 0, 0, stash_at, tr("on its way to registers", "正在读往寄存器"), _LOAD)
-    _span(axes, 0, stash_at, 1, tr("stash", "存放"), _STASH)
-    _span(axes, 1, steps - 1, 1, tr("barrier", "屏障"), tint(ALERT, 0.45))
+    box(axes, 0, 0, stash_at, tr("on its way to registers", "正在读往寄存器"), _LOAD)
+    box(axes, stash_at, 0, 1, tr("stash", "存放"), _STASH)
+    box(axes, steps - 1, 1, 1, tr("barrier", "屏障"), tint(ALERT, 0.45))
     names = [
         tr("the next tile", "下一个分块"),
         tr("swap buffers", "交换缓冲区"),
