@@ -1,10 +1,10 @@
 """`minfer.LanguageModel`."""
 
-import functools
 import numbers
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ import numpy as np
 from minfer.cuda._detect import on_gpu
 from minfer.cuda._launch import current_gpu
 from minfer.models.llama import DEFAULT_MODEL, hub, own_kernels, weights
-from minfer.models.llama.config import read_config
-from minfer.models.llama.reference import NumpyDecoder
+from minfer.models.llama.config import Config, read_config
+from minfer.models.llama.reference import IN_NUMPY, NumpyDecoder
 from minfer.models.llama.text import Text
 
 HOTTEST = 1e6  # far past where every token is equally likely, and far short of an overflow
@@ -26,6 +26,14 @@ def check_settings(max_tokens: int, temperature: float, seed: int | None) -> Non
         raise ValueError(f"temperature must be from 0 to {HOTTEST:,.0f}, not {temperature!r}")
     if seed is not None and operator.index(seed) < 0:
         raise ValueError(f"seed can't be negative, as {seed} is")
+
+
+def _kernel_decoder(folder: Path, config: Config) -> Any:
+    from minfer.models.llama.decoder import KernelDecoder, why_not  # imports the kernels
+
+    if reason := why_not(config):
+        raise ValueError(f"{reason}: use NumPy (--backend numpy)")
+    return KernelDecoder(config, weights.load(folder, config))
 
 
 class LanguageModel:
@@ -58,22 +66,16 @@ class LanguageModel:
         if kernels is not None and backend == "numpy":
             raise ValueError("backend='numpy' would not run your kernels: leave it out")
         steps = None if kernels is None else own_kernels.steps_with(kernels)
+        self._numpy = not steps and (backend == "numpy" or (backend == "auto" and not on_gpu()))
+        self._own_gemv = "gemv" in (kernels or ())
         folder = hub.locate(model)
         with hub.naming_the_repair(model):
             self._config, self._text = read_config(folder), Text(folder)
-        self._numpy = not steps and (backend == "numpy" or (backend == "auto" and not on_gpu()))
-        self._own_gemv = "gemv" in (kernels or ())
-        decoder: Any = NumpyDecoder
-        if steps:
-            decoder = functools.partial(NumpyDecoder, steps=steps)
-        elif not self._numpy:
-            from minfer.models.llama.decoder import KernelDecoder, why_not  # imports the kernels
-
-            if reason := why_not(self._config):
-                raise ValueError(f"{reason}: use NumPy (--backend numpy)")
-            decoder = KernelDecoder
-        with hub.naming_the_repair(model):
-            self._decoder = decoder(self._config, weights.load(folder, self._config))
+            if steps or self._numpy:
+                arrays = weights.load(folder, self._config)
+                self._decoder: Any = NumpyDecoder(self._config, arrays, steps or IN_NUMPY)
+            else:
+                self._decoder = _kernel_decoder(folder, self._config)
         self._turn = 0  # counts the sequences, of which only the latest has the cache
 
     @property
