@@ -1,14 +1,11 @@
 """Says which lines played which role in a parting, from the ways that the data took."""
 
 import math
-from collections.abc import Container, Iterator, Sequence
-from itertools import islice
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Container, Sequence
 
 from minfer.course.judge.tracing import host
 from minfer.course.judge.tracing.clues import Clues, by, first_moment
+from minfer.course.judge.tracing.moves import MOVES, axes_off, choice_on, moves_like, moves_of
 from minfer.course.judge.tracing.parting import (
     Pair,
     Parting,
@@ -21,21 +18,13 @@ from minfer.course.judge.verdict import Line
 from minfer.language import tr
 from minfer.sim.debugger import wording
 from minfer.sim.debugger.algebra import Algebra, Factor, Sum, Term, spine
-from minfer.sim.debugger.recording import Moment, Recording, memory_of
+from minfer.sim.debugger.recording import Moment, Recording
 from minfer.sim.debugger.values import Value
 from minfer.sim.limits import WARP
 from minfer.sim.program import Instruction
 from minfer.sim.source import Site
 
 _MOST_TERMS = 4  # that are followed for one cell
-_MOST_TRIES = 40  # of loads that gave the right number, before the search for an element ends
-_MOVES = ("load", "store", "atomic", "shuffle", "fragment")
-
-
-class Choice(NamedTuple):
-    place: int  # among the moves of a route
-    axes: list[int] | None  # of the load's index, those that are off
-    home: str | None = None  # where the needed element was
 
 
 class Routes:
@@ -116,7 +105,7 @@ class Routes:
                 continue
             at, recording = value.at, value.at.tape.recording
             seen.add(at.step)
-            if value.op in _MOVES:
+            if value.op in MOVES:
                 name = f"{role} {'handover' if _is_handed_on(value) else 'partial'}"
                 self.clues.value(name, value)
                 self.clues.index(f"{name} index", recording, at.step, at)
@@ -144,7 +133,7 @@ class Routes:
     def owner(self, role: str, cell: Value) -> None:
         """The last moves of a result, which settle whose it is."""
         for value in cell.copies():
-            if value.op in _MOVES and value.at and value.source.op != "element":
+            if value.op in MOVES and value.at and value.source.op != "element":
                 name, access = role, value.at.step.access
                 if value.at.step.label == "sums" and access:
                     continue  # `wgmma` has no say in which accumulator gets which sum
@@ -173,8 +162,8 @@ class Routes:
 
     def _choosing(self, got: Factor, needed: Value) -> dict[Site, float]:
         """The lines behind the load that could have had the needed element."""
-        moves = _moves(got.entry)
-        if (choice := self._choice(moves, needed)) is None:
+        moves = moves_of(got.entry)
+        if (choice := choice_on(self.values, moves, needed)) is None:
             return {}
         at, own = moves[choice.place].at, Clues()
         assert at is not None
@@ -182,28 +171,9 @@ class Routes:
         own.index("", at.tape.recording, at.step, at, choice.axes)
         return own.sites
 
-    def _choice(self, moves: list[Value], needed: Value) -> Choice | None:
-        """The last load on a route at which the needed element was there to be taken."""
-        for place in reversed(range(len(moves))):
-            load, store = moves[place].at, moves[place - 1].at
-            if moves[place].op != "load" or load is None:
-                continue
-            if place == 0:
-                return Choice(0, _axes(moves[0], moves[0].source, needed))
-            if moves[place - 1].op != "store" or store is None or store.tape is not load.tape:
-                continue
-            lanes, memory = store.sharers, memory_of(store.access)
-            for put in self._moves_of(store, lanes, needed):
-                if next(load.tape.writers(memory, put.offset or 0, lanes, load.time), None) == put:
-                    is_alike = put.access.count == 1 and put.access.ndim == load.access.ndim
-                    pairs = enumerate(zip(put.indices, load.indices, strict=False))
-                    axes = [axis for axis, (i, j) in pairs if i != j] if is_alike else None
-                    return Choice(place, axes, put.place if put.access.count == 1 else None)
-        return None
-
     def _fork(self, one: Factor, other: Factor) -> None:
         """Where the routes of an element that is used twice go apart."""
-        pairs = zip(_moves(one.entry), _moves(other.entry), strict=False)
+        pairs = zip(moves_of(one.entry), moves_of(other.entry), strict=False)
         fork = next((pair for pair in pairs if pair[0].at != pair[1].at), ())
         sites = [[*wording.callers(x.at.step.site)][-1] for x in fork if x.at and x.op == "load"]
         if len(set(sites)) == 2:  # two lines fetch it, and one of them should not
@@ -218,7 +188,7 @@ class Routes:
     def _route(self, role: str, entry: Value, taker: Value | None, guards: bool = False) -> None:
         for value in entry.copies():
             self.clues.value(role, value)
-            if value.op in _MOVES and (at := value.at):
+            if value.op in MOVES and (at := value.at):
                 name = role if role == "cleared" else f"{role} index"
                 self.clues.index(name, at.tape.recording, at.step, at)
                 if guards:
@@ -229,8 +199,8 @@ class Routes:
     def _instead(self, role: str, got: Factor, needed: Value) -> bool:
         """Follow an element from its array to its use, to where `needed` no longer keeps up."""
         clues, source = self.clues, got.entry.source
-        moves, is_missing = _moves(got.entry), not role.startswith("wrong")
-        choice = self._choice(moves, needed)
+        moves, is_missing = moves_of(got.entry), not role.startswith("wrong")
+        choice = choice_on(self.values, moves, needed)
         loads = [place for place, move in enumerate(moves) if move.op == "load"]
         parts = next((x for x in loads if not self._delivers(moves, x, needed, is_missing)), None)
         for place, move in enumerate(moves):
@@ -242,7 +212,7 @@ class Routes:
                 stage = "parting" if place == parts else "putting"
             else:
                 stage = "earlier" if place < parts else "later"
-            name, deed, axes = f"{role} {stage}", wording.hop(move), _axes(move, source, needed)
+            name, deed, axes = f"{role} {stage}", wording.hop(move), axes_off(move, source, needed)
             if choice and place == choice.place:
                 name, axes = f"{name} choosing", choice.axes
             elif choice and place == choice.place - 1:
@@ -285,52 +255,13 @@ class Routes:
             lanes = at.tape.block_of(at.lane)
         if (self.is_teamwork and is_missing) or at.step.label == "source":  # all of a cluster
             lanes = slice(0, at.tape.batch.size)
-        found = self._moves_of(at, lanes, needed)
+        found = moves_like(self.values, at, lanes, needed)
         if at.bulk and at.step.label in ("A", "B") and not self.may_be_misplaced:
             depth = at.bulk.numbers.shape[1]  # a sum takes only one row of the tile
             return any(
                 x.step.label == at.step.label and x.item // depth == at.item // depth for x in found
             )
         return any(found)
-
-    def _moves_of(self, like: Moment, lanes: slice, needed: Value) -> Iterator[Moment]:
-        """The accesses of this kind, to this array and by these threads, that move an element."""
-        tape, model = like.tape, like.access
-        alike = (
-            found
-            for step, times in tape.times.items()
-            if (x := step.access) and (x.origins, x.action) == (model.origins, model.action)
-            for time in times
-            for found in self._carriers(Moment(tape, time, lanes.start), lanes, needed.number)
-        )
-        return (at for at, x in islice(alike, _MOST_TRIES + 1) if x.source.name == needed.name)
-
-    def _carriers(self, first: Moment, lanes: slice, number: Any) -> Iterator[tuple[Moment, Value]]:
-        """Where one access by these threads moves this number, and as which value."""
-        tape, time, access, values = first.tape, first.time, first.access, self.values
-        entry, is_load = tape.entries[time], access.action == "load"
-        if bulk := entry.bulk:
-            if is_load and not entry.active.mask[lanes].any():
-                return
-            for item in bulk.within(slice(None) if is_load else lanes, bulk.numbers == number):
-                at = tape.moment(time, item)
-                if is_load:
-                    yield at, values.taken(at, 0, bulk.size, number)
-                else:
-                    yield at, values.stored(at, bulk.offset(item), bulk.size, number)
-            return
-        size = access.dtype.itemsize if access.form != "elements" else 0
-        find = values.result if is_load else values.operand
-        for slot, held in enumerate(
-            entry.outputs if is_load else entry.inputs[: entry.step.values]
-        ):
-            if type(held) is not np.ndarray:
-                continue
-            table = held[lanes].astype(np.uint32).view(access.dtype) if size else held[lanes]
-            for hit in (table == number).nonzero()[0].tolist():
-                lane, start = divmod(hit * size, 4) if size else (hit, 0)
-                if (at := Moment(tape, time, lanes.start + lane)).is_active:
-                    yield at, find(at, slot, (start, size) if size else None, number)
 
     def _missing(self, parting: Parting, term: Term) -> None:
         keys = {x.atom.key for x in term.factors}
@@ -366,7 +297,7 @@ class Routes:
         present = {x.atom.key for x in half.factors}
         needed = next(x for x in term.factors if x.atom.key not in present)
         zero = next((x for x in half.made if x.source.op == "number" and not x.number), None)
-        if zero is None or not self._choice(_moves(zero), needed.atom.value):
+        if zero is None or not choice_on(self.values, moves_of(zero), needed.atom.value):
             return False
         self.may_be_misplaced, stand_in = True, needed._replace(entry=zero, taker=None)
         has_come = self._instead("wrong", stand_in, needed.atom.value)
@@ -405,7 +336,9 @@ class Routes:
             for step in recording.structure.steps:
                 if step.access and step.access.action == "load" and step.access.origins & names:
                     at = first_moment(recording, step)
-                    is_read = at and any(self._moves_of(at, slice(0, at.tape.batch.size), needed))
+                    is_read = at and any(
+                        moves_like(self.values, at, slice(0, at.tape.batch.size), needed)
+                    )
                     role = "unused" if is_read else "unread"
                     self.clues.step(role, step, at)
                     self.clues.index(f"{role} index", recording, step, at)
@@ -446,11 +379,6 @@ class Routes:
             self.clues.settled(role, recording)
 
 
-def _moves(entry: Value) -> list[Value]:
-    """From the element's array on."""
-    return [x for x in entry.copies() if x.op in _MOVES and x.at][::-1]
-
-
 def _placing(following: list[Value], load: Moment) -> Container[Instruction]:
     """What goes into the index of the store after a load. It can't set the two at odds."""
     for at in (x.at for x in following if x.op == "store"):
@@ -481,15 +409,6 @@ def _is_handed_on(value: Value) -> bool:
         return False
     is_load = value.op == "load" and value.at.access.space != "local"
     return is_load or value.op == "shuffle" or value.at.step.role == "atomic"
-
-
-def _axes(move: Value, got: Value, needed: Value) -> list[int] | None:
-    """For a load straight from an input: the parts of its index that are off."""
-    at = move.at
-    is_straight = move.op == "load" and move.operands[0] is got
-    if at and is_straight and at.access.ndim == len(needed.index) == len(got.index):
-        return [axis for axis, i in enumerate(got.index) if i != needed.index[axis]]
-    return None
 
 
 def _distance(one: Value, other: Value) -> float:
