@@ -263,13 +263,17 @@ def fit(examples, are_factors=False):
     base = np.array([ranking.weight(role, None) if are_factors else 1 for role in roles])
     example, traits = np.array(example), np.log(traits)
     numbers, mean, square = np.zeros((3, has.shape[1] + traits.shape[1]))
+    # A mark is rare, and speaks against its line unless the examples show otherwise.
+    usual = np.where(np.arange(traits.shape[1]) < len(ranking.POWERS), 0, 1)
     for step in range(1, 400):
         logs, powers = np.split(numbers, [has.shape[1]])
         weights = base * np.exp(has @ logs)
         sums = strengths @ weights
         scores = sums * np.exp(traits @ powers)
         error = is_edited - scores / np.bincount(example, scores)[example]
-        slope = np.r_[error / sums @ strengths * weights @ has - logs / 2, error @ traits - powers]
+        slope = np.r_[
+            error / sums @ strengths * weights @ has - logs / 2, error @ traits - powers + usual
+        ]
         mean, square = 0.9 * mean + 0.1 * slope, 0.99 * square + 0.01 * slope**2
         numbers += 0.04 * mean / (np.sqrt(square / (1 - 0.99**step)) + 1e-6)
     pairs = zip(roles, weights / np.median(weights), strict=True)
@@ -283,9 +287,13 @@ def fit(examples, are_factors=False):
 def write_weights(module, options, roles, powers):
     items = " ".join(f'"{role}": {x:g},'.replace(" ", "~") for role, x in roles.items())
     table = textwrap.indent(textwrap.fill(items, 96), "    ").replace("~", " ")
+    plain, marks = powers[: len(weights.POWERS)], powers[len(weights.POWERS) :]
+    more = f"POWERS += {marks}  # of the marks\n" if marks else ""
+    kind = ": tuple[float, ...]" if marks else ""
     Path(module.__file__).write_text(
         f'"""The numbers of ranking.py. Written by `python tests/course/slips.py {options}`."""\n\n'
-        f"POWERS = {powers}  # of the traits\nROLES = {{\n{table}\n}}  # fmt: skip\n",
+        f"POWERS{kind} = {plain}  # of the traits\n{more}"
+        f"ROLES = {{\n{table}\n}}  # fmt: skip\n",
         encoding="utf-8",
     )
 

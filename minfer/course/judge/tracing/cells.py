@@ -8,7 +8,7 @@ import numpy as np
 from minfer.course.judge import formula
 from minfer.course.judge.formula import Index
 from minfer.course.judge.model import Task
-from minfer.course.judge.tracing import milestones, parting, unwritten
+from minfer.course.judge.tracing import marks, milestones, parting, unwritten
 from minfer.course.judge.tracing.clues import Clues
 from minfer.course.judge.tracing.parting import Parting
 from minfer.course.judge.tracing.routes import Routes
@@ -85,8 +85,29 @@ class Cells:
         if cell.belongs and routes.is_teamwork:
             routes.adding("misplaced", value)
         routes.owner("misplaced" if cell.belongs or routes.is_beyond else "owner", value)
+        if self.is_tensor and self._was_right(index, value):
+            routes.clues.mark(marks.placing(marks.Mark.CLOBBERING, value.at))
+        elif cell.belongs and not routes.is_astray and value.op == "store" and not value.at.bulk:
+            routes.clues.mark(marks.placing(marks.Mark.MISPLACING, value.at))
         routes.clues.definitions()
         return cell
+
+    def _was_right(self, index: Index, last: Value) -> bool:
+        """Whether the cell held its right value before the last store to it."""
+        at, task = last.at, self.task
+        if at is None or last.op != "store" or at.access.space != "global":
+            return False
+        if (offset := at.tape.recording.offset(self.output.address(index))) is None:
+            return False
+        allowed = np.broadcast_to(task.tolerance, task.want.shape)[index]
+        for earlier in at.tape.writers("global", offset, slice(None), at.time):
+            if not earlier.bulk and earlier.access.action == "store":
+                words = np.array(earlier.inputs[: earlier.step.values]).astype(earlier.access.unit)
+                start = offset - (earlier.offset or 0)
+                (held,) = np.frombuffer(words.tobytes(), self.output.values.dtype, 1, start)
+                if abs(held - task.want[index]) <= allowed:
+                    return True
+        return False
 
     @staticmethod
     def _overflow(cell: Cell, value: Value) -> Value | None:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minfer.course.judge.tracing import host
+from minfer.course.judge.tracing import host, marks
+from minfer.course.judge.tracing.marks import Mark, Marked
 from minfer.course.judge.verdict import Line
 from minfer.sim.debugger import wording
 from minfer.sim.debugger.recording import Moment, Recording
@@ -42,6 +43,13 @@ class Clues:
         self.is_tensor = False  # whether a kernel uses the tensor cores, or TMA
         self.is_deep = False  # whether the roles are those of milestones.py
         self.cleared: set[Site] = set()  # these played a part in something that is right
+        self.fetches: set[Site] = set()  # these took a zero in place of an element
+        self.marks: set[tuple[Mark, Line]] = set()
+
+    def mark(self, found: Marked) -> None:
+        """Only tensor-core kernels have marks. For the others, none is even looked for."""
+        if self.is_tensor:
+            self.marks.update(found)
 
     @contextmanager
     def defect(self) -> Iterator[None]:
@@ -152,6 +160,22 @@ class Clues:
                         roles = self.roles[source]
                         roles[name] = max(roles.get(name, 0), _FADING * strength)
                     queue += [source] * (source not in queue)
+        if self.is_tensor:
+            self._last_marks()
+
+    def _last_marks(self) -> None:
+        """Those that depend on which lines have a role, or a mark."""
+        self.mark(marks.calling(self.fetches, self.cleared))
+        for line, constant in marks.sized(self.marks):
+            self._share(Mark.SIZING, line, constant)
+        for line in list(self.roles):
+            for mark, there in marks.written(line):
+                self._share(mark, line, there)
+
+    def _share(self, mark: Mark, line: Line, there: Line) -> None:
+        """A constant or a function's header does nothing itself, so it takes a line's roles."""
+        self.marks.add((mark, there))
+        self.roles[there] = self.roles[there] | self.roles[line]
 
     def settled(self, role: str, recording: Recording) -> None:
         """An `if` that is decided before the kernel runs leaves no instruction behind either."""

@@ -3,7 +3,7 @@
 import ast
 import functools
 import linecache
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import CodeType
 
@@ -13,6 +13,7 @@ from minfer.sim.debugger.recording import Recording
 
 _PACKAGE = Path(minfer.__file__).parent
 _JUDGE = _PACKAGE / "course"
+_MOST_SLOTS = 8  # a constant up to here may count the stages of a pipeline
 
 
 @functools.cache
@@ -135,3 +136,37 @@ def definitions(line: Line) -> list[tuple[Line, bool]]:
     """The lines that assign what this one reads, and whether each is outside any function."""
     found = _definitions(tree_of(line.file), line.number)
     return [(Line(line.file, number), is_outside) for number, is_outside in found]
+
+
+def crossed(line: Line) -> Iterator[Line]:
+    """The headers of the functions to which a line passes `k0` as `n0`, though they take a `k0`."""
+    tree = tree_of(line.file)
+    functions = {x.name: x for x in tree.body if isinstance(x, ast.FunctionDef)}
+    for call in _by_line(tree).get(line.number, []):
+        if isinstance(call, ast.Call) and (callee := functions.get(ast.unparse(call.func))):
+            names = [x.arg for x in callee.args.args]
+            pairs = zip(map(ast.unparse, call.args), names, strict=False)
+            if any(given != name and given in names for given, name in pairs):
+                yield Line(line.file, callee.lineno)
+
+
+def is_uneven(line: Line) -> bool:
+    """Whether it multiplies, divides or counts by an odd number, or sets a size such as 129.
+
+    Masks, shifts and what is added to round up are odd in right code too.
+    """
+    tree, numbers = tree_of(line.file), []
+    for node in _by_line(tree).get(line.number, []):
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.FloorDiv | ast.Mod):
+            numbers += _integers([node.left, node.right])
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("range", "unroll"):
+            numbers += _integers(node.args)
+    for node in tree.body:
+        if isinstance(node, ast.Assign) and node.lineno == line.number:
+            sizes = _integers(getattr(node.value, "elts", [node.value]))
+            numbers += [x for x in sizes if x > _MOST_SLOTS]
+    return any(x > 1 and x % 2 for x in numbers)
+
+
+def _integers(nodes: Iterable[ast.expr]) -> list[int]:
+    return [x.value for x in nodes if isinstance(x, ast.Constant) and isinstance(x.value, int)]

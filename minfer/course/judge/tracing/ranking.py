@@ -2,7 +2,7 @@
 
 A role is a few words, such as "wrong parting index": the line computed an index of the load at
 which a wrong element first took the place of the right one. Only tensor-core kernels have words
-that start with "+".
+that start with "+", and the marks of marks.py.
 """
 
 import math
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from minfer.course.judge.tracing import deep_weights, host, tensor_weights
 from minfer.course.judge.tracing.clues import Clues
+from minfer.course.judge.tracing.marks import Mark
 from minfer.course.judge.tracing.weights import POWERS, ROLES
 from minfer.course.judge.verdict import Line
 
@@ -34,7 +35,7 @@ def evidence(cells: Sequence[Clues]) -> dict[Line, Evidence]:
             for role, strength in clues.roles.get(line, {}).items():
                 roles[role] += strength / len(cells)
         here = [{x for x in each.cleared if Line(x.file, x.line) == line} for each in cells]
-        traits = (
+        traits: tuple[float, ...] = (
             1 + host.size_of(line),
             sum(bool(clues.roles.get(line)) for clues in cells) / len(cells),  # in how many cells
             math.exp(sum(map(bool, here)) / len(cells)),  # it did something right too
@@ -46,6 +47,9 @@ def evidence(cells: Sequence[Clues]) -> dict[Line, Evidence]:
             1 + any(line in clues.direct for clues in cells),
             sum(roles.values()),  # many roles are not many times as telling as one
         )
+        if factors_for(cells) is tensor_weights:
+            shares = (sum((mark, line) in x.marks for x in cells) / len(cells) for mark in Mark)
+            traits += tuple(math.exp(2 * math.sqrt(share)) for share in shares)
         found[line] = Evidence(roles, traits)
     return {line: each for line, each in found.items() if each.roles}
 

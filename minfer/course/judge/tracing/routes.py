@@ -3,7 +3,7 @@
 import math
 from collections.abc import Container, Sequence
 
-from minfer.course.judge.tracing import host
+from minfer.course.judge.tracing import host, marks
 from minfer.course.judge.tracing.clues import Clues, by, first_moment
 from minfer.course.judge.tracing.moves import MOVES, axes_off, choice_on, moves_like, moves_of
 from minfer.course.judge.tracing.parting import (
@@ -73,6 +73,8 @@ class Routes:
         if role in ("missing", "formula"):
             self.bystanders(role)
             self._overwrites(role, whole)
+            for recording in self.recordings:
+                self.clues.mark(marks.unentered(recording))
         for factor in (x for term in spread(parting.right, 2) for x in elements(term)):
             self._route("cleared", factor.entry, None)
 
@@ -193,6 +195,11 @@ class Routes:
                 self.clues.index(name, at.tape.recording, at.step, at)
                 if guards:
                     self.clues.guards(role, at.tape.recording, at.step, at)
+            if role == "cleared" and self.clues.is_tensor and (at := value.at):
+                tested = [
+                    x.condition for x in at.structure.nearest_guards(at.step) if not x.is_loop
+                ]
+                self.clues.behind(role, at.tape.recording, tested, at)
         if taker:
             self.clues.value(role, taker)
 
@@ -227,6 +234,8 @@ class Routes:
             if move.op in ("shuffle", "fragment"):
                 name = f"{role} {move.op}"
             clues.step(by(name, at.step), at.step, at, deed=deed)
+            if move.op == "load" and not is_missing:
+                clues.mark(marks.merging(at))
             excused = () if is_missing else _placing(moves[place + 1 : place + 2], at)
             clues.index(f"{name} index", recording, at.step, at, axes, excused)
             if is_missing or stage in ("parting", "putting") or "choosing" in name:
@@ -266,20 +275,22 @@ class Routes:
     def _missing(self, parting: Parting, term: Term) -> None:
         keys = {x.atom.key for x in term.factors}
         zeros = [x for x in parting.got.terms if not x.scale]
+        used = [x for each in parting.got.terms for x in elements(each)]
         if halves := [x for x in zeros if x.factors and {f.atom.key for f in x.factors} < keys]:
+            for factor in elements(halves[0]) if self.clues.is_tensor else ():
+                self._route("cleared", factor.entry, None)
             if self.clues.is_tensor and self._passed_over(halves[0], term):
                 return
             self._zero("zero", halves[0])
         elif not parting.right or self.clues.is_tensor:
-            for zero in spread(zeros, 3):
+            is_padding = self.clues.is_tensor and self._is_staged(term, used)
+            for zero in spread(zeros, 0 if is_padding else 3):
                 self._zero("nothing" + " +partly" * bool(parting.right), zero)
         present = {x.atom.key for half in halves[:1] for x in half.factors}
-        used = [x for each in parting.got.terms for x in elements(each)]
         arrived = True
         for factor in (x for x in elements(term) if x.atom.key not in present):
             needed = factor.atom.value
-            if models := [x for x in used if _distance(x.atom.value, needed) < math.inf]:
-                nearest = min(models, key=lambda x: _distance(x.atom.value, needed))
+            if nearest := _nearest(used, needed):
                 arrived &= self._instead(
                     "share" if self.is_teamwork else "missing", nearest, needed
                 )
@@ -291,6 +302,15 @@ class Routes:
         if not arrived:
             for recording in self.recordings:
                 self.clues.launch(f"{'share' if self.is_teamwork else 'missing'} launch", recording)
+
+    def _is_staged(self, term: Term, used: list[Factor]) -> bool:
+        """Whether a term's elements were all in shared memory. Then no guard kept them out."""
+        for needed in (x.atom.value for x in elements(term)):
+            nearest = _nearest(used, needed)
+            choice = nearest and choice_on(self.values, moves_of(nearest.entry), needed)
+            if not choice or not choice.place:
+                return False
+        return True
 
     def _passed_over(self, half: Term, term: Term) -> bool:
         """If the needed element was there to be taken, a 0 in its place is just a wrong element."""
@@ -309,6 +329,8 @@ class Routes:
         """A term with a 0 in it, which a guard may have put in the place of an element."""
         for zero in (x for x in term.made if x.source.op in ("number", "unset") and not x.number):
             self._route(role, zero, None)
+            if role == "zero" and zero.source.at:
+                self.clues.fetches.add(zero.source.at.step.site)
             if (at := zero.source.at) and at.bulk:  # TMA's own guard
                 self.clues.value(f"{role} test", zero.source)
                 self.clues.index(f"{role} test", at.tape.recording, at.step, at)
@@ -409,6 +431,12 @@ def _is_handed_on(value: Value) -> bool:
         return False
     is_load = value.op == "load" and value.at.access.space != "local"
     return is_load or value.op == "shuffle" or value.at.step.role == "atomic"
+
+
+def _nearest(used: list[Factor], needed: Value) -> Factor | None:
+    """Of the same array."""
+    models = (x for x in used if _distance(x.atom.value, needed) < math.inf)
+    return min(models, key=lambda x: _distance(x.atom.value, needed), default=None)
 
 
 def _distance(one: Value, other: Value) -> float:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from minfer.course.judge.formula import Index
+from minfer.course.judge.tracing import marks
 from minfer.course.judge.tracing.clues import Clues, first_moment, has_failed, tests
 from minfer.language import tr
 from minfer.sim.debugger.recording import Entry, Moment, Recording
@@ -38,6 +39,8 @@ def follow(
             clues.index(f"{role} index", recording, step, at, own or None)
             clues.guards(role, recording, step, at)
             clues.far_out(recording, step.inputs[step.values :][: step.access.ndim], at)
+            for axis in own if clues.is_tensor and at else ():
+                clues.mark(marks.gaps(recording, step, axis, np.unique(places[axis])))
     clues.launch(f"{role} launch", recording)
     clues.settled(role, recording)
 
