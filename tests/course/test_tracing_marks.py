@@ -60,7 +60,7 @@ def test_of_nested_loops_only_the_one_that_turned_threads_away_is_marked() -> No
 
 
 def test_the_zeros_past_an_edge_are_not_blamed_for_terms_that_reached_shared_memory() -> None:
-    _, cells = examined("my_hgemm", LEVELS[3], "unroll(0, BK, 16)", "unroll(0, BK, 32)")
+    _, cells = examined("my_hgemm", LEVELS[2], "unroll(0, BK, 16)", "unroll(0, BK, 32)")
     roles = {role for cell in cells for each in cell.clues.roles.values() for role in each}
     assert roles
     assert not any(role.startswith("nothing") for role in roles)

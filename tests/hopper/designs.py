@@ -11,10 +11,10 @@ from course.attempts import edited
 import minfer.course.hgemm
 
 WIDE = "128, 128, 64", "128, 256, 64", "THREADS = 128", "THREADS = 256", "S, 2)", "S, 1)"
-MULTIPLY = "multiply_tiles(acc, now"
+MULTIPLY, AT_ONCE = "this, other = ", "commit_copies(); wait_copies(0)"
 DESIGNS = {
     "ldmatrix alone": (13, "swizzled_tiles", "(col ^ row % 8 * 8)", "col"),
-    "pipelined, waiting at once": (45, "pipelined", MULTIPLY, f"wait_copies(0); {MULTIPLY}"),
+    "pipelined, waiting at once": (45, "pipelined", MULTIPLY, f"{AT_ONCE}; {MULTIPLY}"),
     "pipelined wide": (49, "pipelined", *WIDE),
     "tma, one slot": (44, "tma", "SLOTS = 4", "SLOTS = 1"),
     "specialized, two slots": (60, "specialized", "SLOTS = 4", "SLOTS = 2"),

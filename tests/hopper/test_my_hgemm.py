@@ -85,7 +85,7 @@ WRONG = {
     "another stream": ("wrong-stream", changed(4, "THREADS, stream,", "THREADS, 0,")),
     "no prologue's commit": (
         "missing-wait",
-        changed(3, "BN)\n        commit_copies()\n    k0", "BN)\n    k0"),
+        changed(3, "BN)\n        commit_copies()\n    wait", "BN)\n    wait"),
     ),
     "a tile's last slot is kept": ("hang", changed(6, "if t % 128 == 0:  #", "if False:  #")),
     "no proxy fence": ("missing-fence", changed(6, "sm90.show_to_tma()", "pass")),

@@ -11,6 +11,7 @@ from minfer.intrinsics import (
     ldmatrix,
     ldmatrix_trans,
     mma_f16,
+    opaque,
     store_rounded,
     unroll,
     wait_copies,
@@ -37,29 +38,25 @@ def copy_tile(start: int, X: Matrix, top: int, left: int, rows: int, width: int)
     """Copy the tile at X[top, left] to shared memory, from `start` on. Past an edge, it is zero."""
     shared = cuda.shared.array(0, float16, alignment=128)
     t = uint32(cuda.threadIdx.x)
-    for turn in unroll(rows * width // 8 // THREADS):  # a chunk for each thread in each turn
-        row, col = t // (width // 8) + turn * (8 * THREADS // width), t % (width // 8) * 8
-        inside = (top + row < X.shape[0]) & (left + col < X.shape[1])
-        copy_async(shared, (start + place(row, col, width),), X, top + row, left + col, inside)
+    row, col = t // (width // 8), t % (width // 8) * 8  # of this thread's first chunk
+    mine, at = X[top + row :, left + col :], opaque(start + place(row, col, width))
+    height = opaque(min(mine.shape[0], rows) if mine.shape[1] > 0 else 0)
+    for down in unroll(0, rows, 8 * THREADS // width):  # a multiple of 8, so the swizzle repeats
+        copy_async(shared, (at + down * width,), mine, down, 0, down < height)
 
 
 @device_function
-def multiply_tiles(acc: Registers, start: int, wm: int, wn: int) -> None:
-    """Add to this warp's 64 × 64 sums, whose corner in the block's tile is (wm, wn)."""
+def read_fragments(a: Registers, b: Registers, start: int, wm: int, wn: int, k: int) -> None:
+    """For this warp's 64 × 64 sums, whose corner in the block's tile is (wm, wn)."""
     shared = cuda.shared.array(0, float16, alignment=128)
     lane = uint32(cuda.threadIdx.x) % 32
-    a, b = cuda.local.array((4, 4), uint32), cuda.local.array((8, 2), uint32)
-    for k in unroll(0, BK, 16):
-        row, col = lane % 16, lane // 16 * 8  # the chunk that this lane names, in a 16 × 16 square
-        for i in unroll(4):
-            at = start + 16 * i * BK + place(wm + row, k + col, BK)
-            set_quad(a[i], 0, ldmatrix(shared, (at,)))
-        for j in unroll(0, 8, 2):
-            at = start + A_SIZE + k * BN + place(row, wn + 8 * j + col, BN)
-            b[j, 0], b[j, 1], b[j + 1, 0], b[j + 1, 1] = ldmatrix_trans(shared, (at,))
-        for i in unroll(4):
-            for j in unroll(8):
-                mma_f16(acc[i, j], a[i], b[j])
+    row, col = lane % 16, lane // 16 * 8  # the chunk that this lane names, in a 16 × 16 square
+    for i in unroll(4):
+        at = start + 16 * i * BK + place(wm + row, k + col, BK)
+        set_quad(a[i], 0, ldmatrix(shared, (at,)))
+    for j in unroll(0, 8, 2):
+        at = start + A_SIZE + k * BN + place(row, wn + 8 * j + col, BN)
+        b[j, 0], b[j, 1], b[j + 1, 0], b[j + 1, 1] = ldmatrix_trans(shared, (at,))
 
 
 @device_function
@@ -77,6 +74,7 @@ def write_strip(C: Matrix, sums: Registers, top: int, left: int) -> None:
 @cuda.jit(launch_bounds=(THREADS, 2))
 def hgemm(A: Matrix, B: Matrix, C: Matrix) -> None:
     acc = cuda.local.array((4, 8, 4), float32)
+    a, b = cuda.local.array((2, 4, 4), uint32), cuda.local.array((2, 8, 2), uint32)  # two sets
     m0, n0 = cuda.blockIdx.y * BM, cuda.blockIdx.x * BN
     warp = uint32(cuda.threadIdx.x) // 32
     wm, wn = warp // (BN // 64) * 64, warp % (BN // 64) * 64
@@ -87,16 +85,28 @@ def hgemm(A: Matrix, B: Matrix, C: Matrix) -> None:
         copy_tile(n * SLOT_SIZE, A, m0, n * BK, BM, BK)
         copy_tile(n * SLOT_SIZE + A_SIZE, B, n * BK, n0, BK, BN)
         commit_copies()
+    wait_copies(SLOTS - 2)
+    cuda.syncthreads()
+    read_fragments(a[0], b[0], 0, wm, wn, 0)
+
     k0, now, free = 0, 0, SLOTS - 1  # the slot to multiply, and the one to refill
     while k0 < A.shape[1]:
-        wait_copies(SLOTS - 2)  # this thread's chunks of the oldest tiles are in
-        cuda.syncthreads()  # so are everyone's, and nobody reads the free slot any more
         ahead = k0 + (SLOTS - 1) * BK  # past the last tile, only zeros are copied
-        copy_tile(free * SLOT_SIZE, A, m0, ahead, BM, BK)
-        copy_tile(free * SLOT_SIZE + A_SIZE, B, ahead, n0, BK, BN)
-        commit_copies()
-        multiply_tiles(acc, now * SLOT_SIZE, wm, wn)
-        k0, now, free = k0 + BK, 0 if now == SLOTS - 1 else now + 1, now
+        for step in unroll(4):  # 16 along K at a time
+            if step == 0:
+                copy_tile(free * SLOT_SIZE, A, m0, ahead, BM, BK)
+            if step == 2:
+                copy_tile(free * SLOT_SIZE + A_SIZE, B, ahead, n0, BK, BN)
+                commit_copies()
+            if step == 3:  # this slot's last fragments are in registers already
+                wait_copies(SLOTS - 2)  # this thread's chunks of the next tiles are in
+                cuda.syncthreads()  # so are everyone's, and nobody reads this slot any more
+                k0, now, free = k0 + BK, 0 if now == SLOTS - 1 else now + 1, now
+            this, other = step % 2, 1 - step % 2
+            read_fragments(a[other], b[other], now * SLOT_SIZE, wm, wn, (step + 1) % 4 * 16)
+            for i in unroll(4):
+                for j in unroll(8):
+                    mma_f16(acc[i, j], a[this, i], b[this, j])
     wait_copies(0)
 
     for i in unroll(4):
