@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
@@ -116,6 +116,13 @@ class Backend(ABC):
     def launch(self, launch: Launch) -> None:
         """Queue one of the package's kernels. Arrays are Views, and numbers NumPy's scalars."""
 
+    @abstractmethod
+    def resident_clusters(self, size: int) -> int:
+        """How many clusters run at once, if each of their blocks takes a whole multiprocessor.
+
+        A cluster lies within one group of multiprocessors, so the larger sizes leave some idle.
+        """
+
     # Memory
 
     @abstractmethod
@@ -197,6 +204,13 @@ class Backend(ABC):
         """Seconds per call for each contender, once a round of about `span` seconds."""
 
     # The launch cache: checking and planning take several times as long as a 1024³ product.
+
+    def identify(self, arrays: Iterable[Any]) -> tuple[Hashable, list[int]] | None:
+        """All that checking and planning see of these arrays, and the streams that they are on.
+
+        An array may be None. Gives None if a call on them is not to be cached.
+        """
+        return None
 
     def caching_launches(self, key: Hashable) -> AbstractContextManager[object]:
         """Launches in the block run as usual, and may be kept under this key."""

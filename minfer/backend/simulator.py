@@ -24,6 +24,7 @@ from minfer.sim.launcher import simulate
 
 SIMULATED_GPU = Gpu("simulator", (9, 0), 4)  # few multiprocessors, so small shapes count as large
 _CONTEXT = Context()
+_CLUSTERS_OF_132 = dict(enumerate((132, 66, 39, 30, 22, 17, 15, 15), 1))  # an H200's driver says so
 
 
 def _view(array: lookalike.DeviceArray) -> View:
@@ -52,6 +53,10 @@ class Simulator(Backend):
         report = simulate(replace(launch, args=args), compile_check=False)
         if report.findings:
             raise lookalike.KernelError(report)
+
+    def resident_clusters(self, size: int) -> int:
+        count = self.gpu().multiprocessors
+        return _CLUSTERS_OF_132[size] if count == 132 else count // size
 
     def _simulated(self, argument: Any) -> Any:
         if isinstance(argument, TensorMap):

@@ -1,5 +1,6 @@
 """A device array reduced to what a kernel needs, so that slicing one costs next to nothing."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 
+@functools.lru_cache(maxsize=256)
 def contiguous_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     """The strides, in bytes, of a row-major array without gaps."""
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

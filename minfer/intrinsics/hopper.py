@@ -26,6 +26,7 @@ __all__ = [
     "make_wgmma",
     "multicast_box",
     "prefetch_map",
+    "send_quad",
     "shared_address",
     "show_to_tma",
     "store_box",
@@ -149,6 +150,33 @@ wait_for_products = _instruction(
 # fmt: on
 
 
+@intrinsic(simulated=MEANINGS["send_quad"])
+def send_quad(typing: Any, target: Any, values: Any, barrier: Any, rank: Any) -> Any:
+    """`send_quad(target, (w, x, y, z), barrier, rank)`: store 16 bytes in another block.
+
+    The values are all float32, or all integers. Their bytes count at the barrier of that block,
+    which has this rank in the cluster.
+    """
+    is_quad = isinstance(values, nb.types.UniTuple) and len(values) == 4
+    if not is_quad or not (values[0] == nb.types.float32 or values[0] in nb.types.integer_domain):
+        raise nb.errors.TypingError(f"send_quad() needs 4 float32 or 4 integers, not {values}")
+    letters = ("f" if values[0] == nb.types.float32 else "r") * 4
+    text = (
+        "{ .reg .b32 to, at; mapa.shared::cluster.u32 to, $0, $2; "
+        "mapa.shared::cluster.u32 at, $1, $2; "
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
+        "[to], {$3, $4, $5, $6}, [at]; }"
+    )
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        quad = items(context, builder, values, args[1], letters)
+        emit(builder, text, "", "rrr" + letters, [args[0], *args[2:], *quad])
+        return context.get_dummy_value()
+
+    word = nb.types.uint32
+    return nb.types.none(word, values, word, word), generate
+
+
 _require_swizzle = MEANINGS["require_swizzle"]
 
 
@@ -191,38 +219,43 @@ def _update(
     return context.get_dummy_value()
 
 
-def _check_form(kind: str, n: int, b_k_across: bool) -> None:
+def _check_form(kind: str, n: int, b_k_across: bool, a_k_across: bool) -> None:
     sizes = [*range(8, 33, 8), *range(48, 257, 16)] if kind == "s8" else range(8, 257, 8)
-    if kind not in ("f16", "bf16", "s8") or n not in sizes or not (b_k_across or kind != "s8"):
+    is_transposed = not (a_k_across and b_k_across)
+    if kind not in ("f16", "bf16", "s8") or n not in sizes or (is_transposed and kind == "s8"):
         raise ValueError(
             tr(
                 f'there is no wgmma for {kind!r}, {n!r}, {b_k_across!r}. It takes "f16", "bf16" or '
-                '"s8", and a multiple of 8 up to 256. "s8" needs b_k_across, and from 32 on a '
-                "multiple of 16",
+                '"s8", and a multiple of 8 up to 256. "s8" needs b_k_across and a_k_across, and '
+                "from 32 on a multiple of 16",
                 f'没有参数为 {kind!r}、{n!r}、{b_k_across!r} 的 wgmma。类型只能是 "f16"、"bf16" 或 '
-                '"s8"，n 是不超过 256 的 8 的倍数。"s8" 要求 b_k_across 为真，'
+                '"s8"，n 是不超过 256 的 8 的倍数。"s8" 要求 b_k_across 和 a_k_across 都为真，'
                 "而且 n 从 32 起必须是 16 的倍数",
             )
         )
 
 
 @functools.cache
-def make_wgmma(kind: str, n: int, b_k_across: bool) -> tuple[Intrinsic, Intrinsic]:
+def make_wgmma(
+    kind: str, n: int, b_k_across: bool, a_k_across: bool = True
+) -> tuple[Intrinsic, Intrinsic]:
     """`wgmma` and `wait_for_sums`, for 64 × n sums of PTX's type "f16", "bf16" or "s8".
 
     `n` is a multiple of 8 up to 256, and for "s8" from 32 on a multiple of 16. `b_k_across` says
-    that the rows of B's tile run along K, as A's do: B is stored transposed. "s8" needs that.
+    that the rows of B's tile run along K, as A's do: B is stored transposed. Without
+    `a_k_across`, the rows of A's tile run along M. "s8" needs both.
 
     `wgmma(acc, a, b, keep)` starts `acc = a @ b + (acc if keep else 0)`, for two descriptors of
     tiles that are 32 bytes deep. `wait_for_sums(acc)` waits for all the committed groups.
     `a` may also be 4 words in a tuple or a local array: each warp's 16 rows, as `mma` takes them.
     """
-    _check_form(kind, n, b_k_across)
+    _check_form(kind, n, b_k_across, a_k_across)
     count = n // 2  # sums in each of the 128 threads
     if kind == "s8":
         name, options = f"m64n{n}k32.s32.s8.s8", ""
-    else:  # the options: neither operand is negated, A is not transposed, and B may be
-        name, options = f"m64n{n}k16.f32.{kind}.{kind}", f", 1, 1, 0, {int(not b_k_across)}"
+    else:  # the options: neither operand is negated, and either may be transposed
+        name = f"m64n{n}k16.f32.{kind}.{kind}"
+        options = f", 1, 1, {int(not a_k_across)}, {int(not b_k_across)}"
     sums = ", ".join(f"${i}" for i in range(count))
 
     def text(words: int) -> str:
@@ -242,6 +275,8 @@ def make_wgmma(kind: str, n: int, b_k_across: bool) -> tuple[Intrinsic, Intrinsi
             return _update(context, builder, acc, args[0], count, text(len(left)), *left, *args[2:])
 
         is_fragment = isinstance(a, nb.types.BaseTuple | nb.types.Array)
+        if is_fragment and not a_k_across:
+            raise nb.errors.TypingError("wgmma() can't transpose a fragment: it needs a_k_across")
         if isinstance(a, nb.types.BaseTuple) and len(a) != 4:
             raise nb.errors.TypingError(f"wgmma() takes a fragment of 4 words, not {a}")
         first = a if is_fragment else nb.types.uint64
@@ -256,11 +291,12 @@ def make_wgmma(kind: str, n: int, b_k_across: bool) -> tuple[Intrinsic, Intrinsi
 
         return nb.types.none(acc), generate
 
-    wgmma.__name__ = f"wgmma_{kind}_{n}_{int(b_k_across)}"  # the kernel cache goes by this name
+    # The kernel cache goes by this name.
+    wgmma.__name__ = f"wgmma_{kind}_{n}_{int(b_k_across)}" + "_mk" * (not a_k_across)
     multiply, wait = MEANINGS["wgmma"], MEANINGS["wait_for_products"]
 
     def simulated_wgmma(acc: Any, a: Any, b: int, keep: bool) -> None:
-        multiply(kind, n, b_k_across, acc, a, b, keep)
+        multiply(kind, n, b_k_across, a_k_across, acc, a, b, keep)
 
     def simulated_wait(acc: Any) -> None:
         wait(0)

@@ -1,4 +1,7 @@
-"""Stage 12: one thread keeps TMA loading tiles, and two warpgroups do nothing but multiply them."""
+"""Stage 12: two threads keep TMA loading tiles, and warpgroups do nothing but multiply them.
+
+The tiles' sizes come with the launch, so one build of the kernel serves every shape.
+"""
 
 import functools
 from typing import Any
@@ -6,157 +9,143 @@ from typing import Any
 from numpy import float32, int32, uint32
 
 from minfer import cuda
-from minfer.intrinsics import let_next_kernel_start, unroll, wait_for_previous_kernel
-from minfer.intrinsics.hopper import (
-    begin_products,
-    commit_products,
-    load_box,
-    make_wgmma,
-    multicast_box,
-    prefetch_map,
-    sync_cluster,
-    wait_for_products,
-    wait_for_stores,
-)
-from minfer.kernels.arrays import Kernel, Matrix, Registers
+from minfer.intrinsics import let_next_kernel_start, wait_for_previous_kernel
+from minfer.intrinsics.hopper import prefetch_map, sync_cluster, wait_for_stores
+from minfer.kernels.arrays import Kernel, Matrix
 from minfer.kernels.edges import device_function
 from minfer.kernels.registers import clear
 from minfer.kernels.tensor.config import (
     LINE,
-    MMA_DEPTH,
-    WGMMA_BM,
+    WIDEST,
     Element,
     EpilogueConfig,
-    WgmmaConfig,
+    Loads,
+    Sizes,
+    WgmmaForm,
+    widths,
 )
-from minfer.kernels.tensor.epilogue import make_finish_strip, result_type
-from minfer.kernels.tensor.pipeline import CONSUMER_WARPS, make_pipeline
-from minfer.kernels.tensor.tile_order import tile_at
+from minfer.kernels.tensor.epilogue import Terms
+from minfer.kernels.tensor.pipeline import (
+    PRODUCERS,
+    agreed,
+    claim,
+    counted,
+    drain,
+    next_turn,
+    producer_to_tell,
+    set_up_slots,
+)
+from minfer.kernels.tensor.products import first_tiles, make_multiply_tiles
+from minfer.kernels.tensor.split_sums import make_add_up, set_up_inbox
+from minfer.kernels.tensor.tile_order import corner, place_in_cluster, steps_of
+from minfer.kernels.tensor.tma_load import Maps, load_columns, load_rows, tile_bytes
 from minfer.kernels.tensor.tma_store import make_store_strip
-from minfer.kernels.warps import ALL_LANES
 
-BM = WGMMA_BM
-BOX = 64  # a box of B spans this many columns, and a warpgroup this many rows of A
-BOX_BYTES, A_BYTES = BOX * LINE, BM * LINE
-THREADS = 32 * (CONSUMER_WARPS + 1)  # the last warp is the producer's
+TILES = WIDEST // 8
 
 
-@device_function
-def describe(address: int) -> int:
-    """The descriptor that tells `wgmma` where a tile starts, and how TMA has laid it out."""
-    next_box, next_8_rows, swizzle_128 = BOX_BYTES // 16, 8 * LINE // 16, 1
-    return (address & 0x3FFFF) // 16 | next_box << 16 | next_8_rows << 32 | swizzle_128 << 62
+def threads_for(rows: int) -> int:
+    """A warp for every 16 rows of a tile, and then one for each producer."""
+    return 32 * (rows // 16 + PRODUCERS)
 
 
-def make_load_tiles(element: Element, config: WgmmaConfig, b_transposed: bool) -> Kernel:
-    BK, CLUSTER, BOXES = LINE // element.size, config.cluster, config.BN // BOX // config.cluster
-    BN, claim = config.BN, make_pipeline(config).claim
+def make_producer(element: Element, k_across: bool, of_b: bool) -> Kernel:
+    BK, load = LINE // element.size, load_rows if k_across else load_columns
 
     @device_function
-    def load_tiles(
-        a_map: int, b_map: int, a_rows: int, m0: int, n0: int, steps: int, count: int
-    ) -> None:
-        """The producer's work for one tile of C. `count` steps have gone before."""
-        rank, step = uint32(cuda.blockIdx.x) % CLUSTER, 0
-        while step < steps:
-            tiles, full = claim(count + step, (a_rows + BN) * LINE)
-            load_box(tiles, a_map, m0, step * BK, full)
-            for i in unroll(BOXES):  # each block loads a share of B, for all of the cluster
-                box = rank * BOXES + i
-                target, n, k = tiles + A_BYTES + box * BOX_BYTES, n0 + box * BOX, step * BK
-                row, col = (n, k) if b_transposed else (k, n)
-                if CLUSTER == 1:
-                    load_box(target, b_map, row, col, full)
-                else:
-                    multicast_box(target, b_map, row, col, full, (1 << CLUSTER) - 1)
-            step += 1
+    def produce(maps: Maps, loads: Loads, sizes: Sizes, first: int) -> None:
+        """Load A's tiles, or B's, for each tile of C. The first starts at this row or column."""
+        (i, j, _), rank = place_in_cluster(sizes), cuda.blockIdx.x
+        part, leader = (i, rank - i) if of_b else (j, rank - j * sizes.down)
+        n, turn, offset = int32(cuda.blockIdx.y), (int32(0), int32(0)), sizes.BM * LINE * of_b
+        while True:
+            step, end = steps_of(sizes)
+            wait_for_previous_kernel()  # only now: all that came before ran in its shadow
+            while True:
+                slot, full = claim(sizes, turn, tile_bytes(loads, first))
+                load(slot + offset, maps, loads, first, step * BK, full, part, leader)
+                step, turn = counted(step), next_turn(sizes, turn)
+                if step == end:
+                    break
+            n = int32(n + cuda.gridDim.y)
+            if n >= sizes.rows * sizes.cols:
+                break
+            first = corner(sizes, n)[1] if of_b else corner(sizes, n)[0]
+        if of_b and sizes.down * sizes.across > 1:
+            drain(sizes, turn)
 
-    return load_tiles
+    return produce
 
 
-def make_multiply_tiles(element: Element, config: WgmmaConfig, b_transposed: bool) -> Kernel:
-    wgmma, wait_for_sums = make_wgmma(element.name, config.BN, b_transposed)
-    *_, receive, release = make_pipeline(config)
-    B_ADVANCE = MMA_DEPTH if b_transposed else 16 * LINE  # bytes from one wgmma's B to the next
+def make_consumer(
+    element: Element, form: WgmmaForm, epilogue: EpilogueConfig, output: Any
+) -> Kernel:
+    sums, plain, add_up = element.sums, epilogue.plain, make_add_up(element)
+    multiply_tiles = make_multiply_tiles(element, form, widths(element))
+    store_strip = make_store_strip(element, epilogue, output, form.swapped)
 
     @device_function
-    def multiply_tiles(acc: Registers, group: int, steps: int, count: int) -> None:
-        """A consumer warpgroup's work for its 64 rows of one tile of C."""
-        step = 0
-        while step < steps:
-            tiles = receive(count + step)
-            a, b = describe(tiles + group * BOX_BYTES), describe(tiles + A_BYTES)
-            begin_products()
-            for i in unroll(LINE // MMA_DEPTH):
-                wgmma(acc, a + i * MMA_DEPTH // 16, b + i * B_ADVANCE // 16, step + i > 0)
-            commit_products()
-            wait_for_products(1)  # for the step before: this one keeps the tensor cores busy
-            if step > 0:
-                release(count + step - 1)
-            step += 1
-        wait_for_sums(acc)
-        release(count + steps - 1)
+    def consume(C: Matrix, c_maps: Maps, terms: Terms, sizes: Sizes, warp: int) -> None:
+        """Multiply, finish and store this warp's 16 rows of each tile of C."""
+        acc, turn = cuda.local.array((TILES, 4), sums), (int32(0), int32(0))
+        (first, end), rank = steps_of(sizes), producer_to_tell(sizes)
+        n, steps, tiles = int32(cuda.blockIdx.y), agreed(end - first), first_tiles(sizes, warp)
+        wait_for_previous_kernel()
+        let_next_kernel_start()
+        while n < int32(sizes.rows * sizes.cols):
+            m0, n0 = corner(sizes, n)
+            top = int32(m0 + 16 * warp)
+            if not plain:  # the epilogue takes whole pieces, also of a narrower tile
+                clear(acc)
+            turn = multiply_tiles(acc, sizes, tiles, rank, steps, turn)
+            is_mine = sizes.splits == 1 or add_up(acc, sizes, warp, place_in_cluster(sizes)[2])
+            if is_mine and top < sizes.M and n0 < sizes.N:
+                store_strip(acc, C, c_maps, terms, sizes, warp, top, n0)
+            n = int32(n + cuda.gridDim.y)
+        wait_for_stores(0)  # shared memory is gone once the block ends
 
-    return multiply_tiles
+    return consume
 
 
 @functools.cache
-def make_hopper(
-    element: Element, config: WgmmaConfig, b_transposed: bool, epilogue: EpilogueConfig, output: Any
-) -> Kernel:
-    BN, CLUSTER, TILES = config.BN, config.cluster, config.BN // 8
-    BAND = config.band // config.cluster
-    sums, kind, plain = element.sums, result_type(element, epilogue), epilogue.plain
-    set_up, _, drain, _, _ = make_pipeline(config)
-    load_tiles = make_load_tiles(element, config, b_transposed)
-    multiply_tiles = make_multiply_tiles(element, config, b_transposed)
-    finish_strip, store_strip = make_finish_strip(epilogue, TILES), make_store_strip(config, output)
+def make_hopper(element: Element, form: WgmmaForm, epilogue: EpilogueConfig, output: Any) -> Kernel:
+    produce_a = make_producer(element, form.a_k_across, of_b=False)
+    produce_b = make_producer(element, form.b_k_across, of_b=True)
+    consume = make_consumer(element, form, epilogue, output)
 
-    @device_function
-    def corner(n: int, rows: int, cols: int) -> tuple[int, int]:
-        """Where this block's part of its cluster's n-th tile starts in C."""
-        row, col = tile_at(n, rows, cols, BAND)
-        return (row * CLUSTER + uint32(cuda.blockIdx.x) % CLUSTER) * BM, col * BN
-
-    @cuda.jit(launch_bounds=(THREADS, 1))
+    @cuda.jit(launch_bounds=(threads_for(128), 1))
     def hopper(
-        a_map: int, b_map: int, c_map: int, steps: int, C: Matrix,
+        a_map: int, a_rest: int, b_map: int, b_rest: int, c_map: int, c_rest: int,
+        sizes: Sizes, a: Loads, b: Loads, C: Matrix,
         bias: Matrix, a_scales: Matrix, b_scales: Matrix, alpha: float32, beta: float32,
     ) -> None:  # fmt: skip
-        """The grid is persistent: one block on each multiprocessor takes tile after tile."""
-        t, terms = uint32(cuda.threadIdx.x), (bias, a_scales, b_scales, alpha, beta)
-        # The shuffle shows the compiler that all the lanes agree, so it can keep one copy.
-        warp = uint32(cuda.shfl_sync(ALL_LANES, int32(t // 32), 0))
-        rows, cols = (C.shape[0] - 1) // (CLUSTER * BM) + 1, (C.shape[1] - 1) // BN + 1
-        n, clusters = cuda.blockIdx.x // CLUSTER, cuda.gridDim.x // CLUSTER
-        count = 0  # steps so far, over all of this block's tiles
-        if t == 0:
-            prefetch_map(a_map)
-            prefetch_map(b_map)
-            prefetch_map(c_map)
-            set_up()
-        sync_cluster()
-        wait_for_previous_kernel()
-        let_next_kernel_start()
+        """The grid is persistent: each of its rows is a cluster, which takes tile after tile."""
+        t = uint32(cuda.threadIdx.x)
+        warp, consumers = agreed(t // 32), sizes.BM >> 4
 
-        if warp == CONSUMER_WARPS:
-            if t == 32 * CONSUMER_WARPS:
-                while n < rows * cols:
-                    m0, n0 = corner(n, rows, cols)
-                    load_tiles(a_map, b_map, min(C.shape[0], BM), m0, n0, steps, count)
-                    n, count = n + clusters, count + steps
-                drain(count)
+        # A small product takes a few microseconds, so the setting up is shared out too.
+        m0 = n0 = int32(0)
+        if warp >= consumers:
+            if t % 32 == 0:
+                prefetch_map(a_map if warp == consumers else b_map)
+                prefetch_map(a_rest if warp == consumers else b_rest)
+            m0, n0 = corner(sizes, int32(cuda.blockIdx.y))
+        elif t % 32 == 0:
+            set_up_slots(sizes, warp)
+            set_up_inbox(sizes, warp)
+        first = agreed(m0 if warp == consumers else n0)
+        sync_cluster()
+
+        if warp == consumers:
+            if t == 2 * sizes.BM:
+                produce_a((a_map, a_rest), a, sizes, first)
+        elif warp > consumers:
+            if t == 2 * sizes.BM + 32:
+                produce_b((b_map, b_rest), b, sizes, first)
         else:
-            acc = cuda.local.array((TILES, 4), sums)
-            results = cuda.local.array((TILES, 4), kind)
-            while n < rows * cols:
-                m0, n0 = corner(n, rows, cols)
-                if not plain:  # or the compiler keeps the last sums beside their results
-                    clear(acc)
-                multiply_tiles(acc, warp // 4, steps, count)
-                finish_strip(acc, results, C, m0 + 16 * warp, n0, terms)
-                store_strip(results, c_map, warp, m0 + 16 * warp, n0)
-                n, count = n + clusters, count + steps
-            wait_for_stores(0)  # shared memory is gone once the block ends
+            if t == 0:
+                prefetch_map(c_map)
+                prefetch_map(c_rest)
+            consume(C, (c_map, c_rest), (bias, a_scales, b_scales, alpha, beta), sizes, warp)
 
     return hopper

@@ -13,7 +13,15 @@ from minfer.backend import streams
 from minfer.backend.view import View
 from minfer.language import tr
 from minfer.ops import checks, dtypes, stages
-from minfer.ops.operands import Operand, on_device, operand, operands_of, queue_for_copies
+from minfer.ops.launch_cache import cached_call
+from minfer.ops.operands import (
+    Operand,
+    on_device,
+    operand,
+    operands_of,
+    queue_for_copies,
+    values_and_scale,
+)
 from minfer.ops.problem import Problem
 from minfer.ops.transfers import download, upload
 
@@ -77,37 +85,22 @@ def gemm(
             name is unknown.
         RuntimeError: The GPU lacks the stage or the dtype.
     """
-    stages.check_stage(kernel)
-    given, device = operands_of(a, b, out, bias), backend.active()
 
-    def run() -> Any:
+    def run(out: Any) -> Any:
+        stages.check_stage(kernel)
+        given = operands_of(a, b, out, bias)
         dtype = str(dtypes.input_dtype(given["a"].view.dtype, given["b"].view.dtype))
         stages.check_takes(kernel, dtype)
         with _prepared(given, alpha, beta, activation, stream) as (problem, result):
             if problem.c.size:
-                if reason := stages.lacking(device.gpu(), kernel, dtype):
+                if reason := stages.lacking(backend.current_gpu(), kernel, dtype):
                     raise RuntimeError(reason)
                 _runner(f"minfer.ops.{stages.runner_of(kernel, dtype)}")(kernel, problem)
         return result if out is None else out
 
-    settings, operands = (alpha, beta, activation, kernel), given.values()
-    simple = all(isinstance(x, str | float | int | None) for x in settings)
-    if out is None or not simple or any(x.on_host for x in operands):
-        return run()
-
-    # Checking and planning depend only on this, so the same call may repeat the same launches.
-    places = [
-        (x.name, x.view.address, x.view.shape, x.view.strides, x.view.dtype, x.writable)
-        for x in operands
-    ]
-    key = *settings, *places
-    if (launches := device.cached_launches(key)) is None:
-        with device.caching_launches(key):
-            return run()
-    handle, others = streams.choose(stream, [x.stream for x in operands])
-    with streams.ordered(device, handle, others):
-        launches.replay(handle)
-    return out
+    (a_values, a_scale), (b_values, b_scale) = values_and_scale(a), values_and_scale(b)
+    inputs = a_values, b_values, a_scale, b_scale, bias
+    return cached_call(run, (alpha, beta, activation, kernel), inputs, out, stream)
 
 
 def _scales(x: View, shape: tuple[int, int]) -> View:

@@ -32,6 +32,10 @@ def operands_of(a: Any, b: Any, out: Any = None, bias: Any = None) -> dict[str, 
     return {name: operand(name, array) for name, array in arrays.items()}
 
 
+def values_and_scale(x: Any) -> tuple[Any, Any]:
+    return (x.values, x.scale) if isinstance(x, Quantized) else (x, None)
+
+
 def operand(name: str, array: Any) -> Operand:
     if isinstance(array, np.ma.MaskedArray):
         raise TypeError(

@@ -1,58 +1,28 @@
 """How the tensor-core stages are chosen and launched: every product that is not float32."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator
 
-import numpy as np
-
-from minfer.backend import as_kernels_see, current_gpu, is_pretending, launch, on_gpu
-from minfer.backend.tensor_maps import can_address, tensor_map
-from minfer.backend.view import View
-from minfer.kernels import hopper
-from minfer.kernels.int8 import S8
-from minfer.kernels.tensor.config import (
-    BF16,
-    F16,
-    LINE,
-    Access,
-    Element,
-    EpilogueConfig,
-    MmaConfig,
-    WgmmaConfig,
-)
+from minfer.backend import active, current_gpu, is_pretending, launch, on_gpu
+from minfer.kernels.tensor.config import Access, MmaConfig
 from minfer.kernels.tensor.skinny import make_skinny
 from minfer.kernels.tensor_core import make_tensor_core
-from minfer.ops.dtypes import DTYPES
+from minfer.ops import tuning_cache
 from minfer.ops.fp32 import planned_pieces
 from minfer.ops.plans import ceil_div
 from minfer.ops.problem import Problem, is_wide
 from minfer.ops.stages import lacking
-from minfer.ops.tensor_plans import choose_mma_config, choose_wgmma_config, hopper_pays
+from minfer.ops.tensor_plans import choose_mma_config, hopper_pays, mma_configs
+from minfer.ops.tensor_terms import element_of, epilogue_of, stored_b, terms_of
+from minfer.ops.wgmma import product_of, run_wgmma, suits_tma
+from minfer.ops.wgmma_config import LARGEST_CLUSTER, WgmmaConfig
+from minfer.ops.wgmma_plans import ranked_configs
 
-
-def _element(p: Problem) -> Element:
-    return next(each for each in (F16, BF16, S8) if each.name == DTYPES[p.a.dtype.name].ptx)
-
-
-def _epilogue(p: Problem) -> EpilogueConfig:
-    return EpilogueConfig(p.is_plain, p.a_scales is not None, bool(p.beta != 0), p.activation)
-
-
-def _terms(p: Problem, *matrices: View) -> list[Any]:
-    """The matrices and what the epilogue takes, as a kernel's arguments."""
-    unused = replace(p.bias, shape=(1, 0), dtype=np.dtype(np.float32))
-    views = *matrices, p.bias, p.a_scales or unused, p.b_scales or unused
-    return [*(replace(view, any_strides=True) for view in views), p.alpha, p.beta]
-
-
-def _stored_b(p: Problem) -> View:
-    """B with its contiguous axis last."""
-    return p.b.transposed if p.layout.b_transposed else p.b
+Plan = MmaConfig | WgmmaConfig
 
 
 def access_of(p: Problem) -> Access:
     asynchronous = current_gpu().capability >= (8, 0)
-    return Access(is_wide(p.a), is_wide(_stored_b(p)), p.layout.b_transposed, asynchronous)
+    return Access(is_wide(p.a), is_wide(stored_b(p)), p.layout.b_transposed, asynchronous)
 
 
 def run_mma(p: Problem, config: MmaConfig | None = None) -> None:
@@ -60,47 +30,12 @@ def run_mma(p: Problem, config: MmaConfig | None = None) -> None:
     (batch, m, n, _), access = p.shape, access_of(p)
     config = config or choose_mma_config(batch, m, n, access, current_gpu())
     make = make_skinny if config.k_warps > 1 else make_tensor_core
-    kernel = make(_element(p), config, access, _epilogue(p))
+    kernel = make(element_of(p), config, access, epilogue_of(p))
     grid = ceil_div(n, config.BN), ceil_div(m, config.BM), batch
     launch(
-        kernel, grid, (config.threads,), p.stream, *_terms(p, p.a, p.b, p.c),
+        kernel, grid, (config.threads,), p.stream, *terms_of(p, p.a, p.b, p.c),
         shared=config.shared_bytes, early=True,
     )  # fmt: skip
-
-
-def suits_tma(p: Problem) -> bool:
-    """Whether TMA can address every matrix of the batch, and wgmma can read B's layout."""
-    if p.a.dtype == np.int8 and not p.layout.b_transposed:
-        return False  # wgmma transposes 16-bit types only
-    inputs = p.a, _stored_b(p)
-    aligned = p.shape[0] == 1 or all(x.strides[0] % 16 == 0 for x in inputs)
-    return aligned and is_wide(p.c) and all(can_address(x.item(0)) for x in (*inputs, p.c))
-
-
-def run_wgmma(problem: Problem, config: WgmmaConfig | None = None, persistent: bool = True) -> None:
-    """Run a problem that `suits_tma`, with a launch for each product of its batch.
-
-    The other two arguments are for measuring what each idea gives.
-    """
-    (_, m, n, k), gpu = problem.shape, current_gpu()
-    element, config = _element(problem), config or choose_wgmma_config(m, n, gpu)
-    output = as_kernels_see(problem.c).dtype.type
-    kernel = hopper.make_hopper(
-        element, config, problem.layout.b_transposed, _epilogue(problem), output
-    )
-    tiles = ceil_div(m, hopper.BM * config.cluster) * ceil_div(n, config.BN)
-    clusters = min(tiles, gpu.multiprocessors // config.cluster) if persistent else tiles
-    grid = (clusters * config.cluster,)
-    steps = np.int32(ceil_div(k * element.size, LINE))
-    for p in problem.pieces(1, m, n):
-        a, b, c = p.a.item(0), _stored_b(p).item(0), p.c.item(0)
-        # TMA is slow to fill rows with zeros, so a short A gets a short box. The rest of its slot
-        # then holds leftovers, whose products lie past C's edge.
-        maps = tensor_map(a, min(m, hopper.BM)), tensor_map(b, hopper.BOX), tensor_map(c, 16)
-        launch(
-            kernel, grid, (hopper.THREADS,), p.stream, *maps, steps, *_terms(p, c),
-            shared=config.shared_bytes, cluster=config.cluster, early=True,
-        )  # fmt: skip
 
 
 def run_tensor_core(stage: str, problem: Problem) -> None:
@@ -108,15 +43,48 @@ def run_tensor_core(stage: str, problem: Problem) -> None:
         run_mma(p)
 
 
+def wgmma_configs(p: Problem) -> Iterator[WgmmaConfig]:
+    """For a problem that `suits_tma`, the one expected to be fastest first."""
+    resident = (0, *map(active().resident_clusters, range(1, LARGEST_CLUSTER + 1)))
+    return ranked_configs(product_of(p), resident)
+
+
 def run_hopper(stage: str, problem: Problem) -> None:
     for p in planned_pieces(problem):
-        (run_wgmma if suits_tma(p) else run_mma)(p)
+        if suits_tma(p):
+            run_wgmma(p, next(wgmma_configs(p)))
+        else:
+            run_mma(p)
+
+
+def plans_for(p: Problem) -> Iterator[Plan]:
+    """What `auto` may do, its built-in choice first."""
+    gpu, access, (batch, m, n, _) = current_gpu(), access_of(p), p.shape
+    has_wgmma = (on_gpu() or is_pretending()) and not lacking(gpu, "hopper") and suits_tma(p)
+    if not (has_wgmma and hopper_pays(*p.shape, gpu)):
+        yield from dict.fromkeys(
+            [choose_mma_config(batch, m, n, access, gpu), *mma_configs(access)]
+        )
+    if has_wgmma:
+        yield from wgmma_configs(p)
+
+
+def run_plan(p: Problem, plan: Plan) -> None:
+    if isinstance(plan, WgmmaConfig):
+        run_wgmma(p, plan)
+    else:
+        run_mma(p, plan)
+
+
+def run_built_in(p: Problem) -> None:
+    """What `auto` does for a shape that has not been tuned."""
+    run_plan(p, next(plans_for(p)))
 
 
 def run_auto(stage: str, problem: Problem) -> None:
-    """Whichever of the two pipelines is faster."""
-    gpu = current_gpu()
-    has_wgmma = (on_gpu() or is_pretending()) and not lacking(gpu, "hopper")
     for p in planned_pieces(problem):
-        pays = has_wgmma and hopper_pays(*p.shape[:3], gpu) and suits_tma(p)
-        (run_wgmma if pays else run_mma)(p)
+        name = tuning_cache.look_up_name(current_gpu(), p.shape, p.layout, p.a.dtype.name)
+        if name and (tuned := next((x for x in plans_for(p) if str(x) == name), None)):
+            run_plan(p, tuned)
+        else:
+            run_built_in(p)

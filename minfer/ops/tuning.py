@@ -1,9 +1,10 @@
 """The autotuner: measures the likeliest plans for a shape, and remembers the fastest."""
 
 import functools
+import itertools
 import statistics
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from minfer import backend, cuda
 from minfer.backend import current_gpu, on_gpu
@@ -12,9 +13,10 @@ from minfer.ops import tuning_cache
 from minfer.ops.dtypes import FLOAT32, input_dtype
 from minfer.ops.gemm import prepared
 from minfer.ops.operands import operands_of
-from minfer.ops.plans import Plan
+from minfer.ops.stages import lacking
 
-CANDIDATES = 12
+Plan = TypeVar("Plan")
+CANDIDATES = 12, 48  # for float32, whose plans each need compiling, and for the other types
 LEAST_WIN = 0.01  # however steady the clock, a smaller gain is not worth a plan of its own
 
 
@@ -41,20 +43,14 @@ def clear_winner(
 
 
 def tune(a: Any, b: Any) -> dict[str, float]:
-    """Find the fastest way to multiply float32 matrices of this shape and layout on this GPU.
+    """Find the fastest way to multiply matrices of this type, shape and layout on this GPU.
 
     If it beats the built-in choice by more than the timings' own noise, `gemm(kernel="auto")` uses
     it from then on, in later processes too. Returns the seconds that each plan took, fastest
     first. The first call compiles several kernels and takes a while.
     """
     given = operands_of(a, b)
-    if (dtype := input_dtype(given["a"].view.dtype, given["b"].view.dtype)) != FLOAT32:
-        raise TypeError(
-            tr(
-                f"only float32 has plans to tune: gemm picks {dtype}'s kernel by itself",
-                f"只有 float32 有可供调优的方案：{dtype} 的核函数由 gemm 自行选择",
-            )
-        )
+    dtype = input_dtype(given["a"].view.dtype, given["b"].view.dtype)
     if not on_gpu():
         raise RuntimeError(
             tr(
@@ -62,9 +58,12 @@ def tune(a: Any, b: Any) -> dict[str, float]:
                 "调优要给核函数计时，所以需要 GPU：请运行 `minfer doctor` 查看原因",
             )
         )
-    from minfer.ops import fp32  # imports the kernels, and Numba with them
+    from minfer.ops import fp32, tensor  # imports the kernels, and Numba with them
 
     gpu, stream = current_gpu(), cuda.stream()
+    if reason := lacking(gpu, dtype.name):
+        raise RuntimeError(reason)
+    planner: Any = fp32 if dtype == FLOAT32 else tensor
     with prepared(a, b, None, 1.0, 0.0, None, None, stream) as (problem, _):
         if 0 in problem.shape:
             raise ValueError(
@@ -74,20 +73,20 @@ def tune(a: Any, b: Any) -> dict[str, float]:
                 )
             )
         p = next(fp32.planned_pieces(problem))
-        plans = fp32.plans_for(p)[:CANDIDATES]
-        built_in = functools.partial(fp32.run_built_in, p)
-        contenders: dict[Plan | str, Callable[[], None]] = {
+        plans = list(itertools.islice(planner.plans_for(p), CANDIDATES[dtype != FLOAT32]))
+        built_in = functools.partial(planner.run_built_in, p)
+        contenders: dict[Hashable, Callable[[], None]] = {
             "built-in": built_in,
-            **{plan: functools.partial(fp32.run_plan, p, plan) for plan in plans},
+            **{plan: functools.partial(planner.run_plan, p, plan) for plan in plans},
             "again": built_in,
         }
         rounds = backend.active().race(contenders, p.stream, rounds=9, span=0.005)
 
     same = [rounds["built-in"], rounds.pop("again")]
     rivals = {plan: rounds[plan] for plan in plans}
-    if not fp32.suits_gemv(p):  # then the model's first plan is the built-in choice too
+    if planner is tensor or not fp32.suits_gemv(p):  # the first plan is the built-in choice too
         same.append(rivals.pop(plans[0]))
-    tuning_cache.store(gpu, p.shape, p.layout, clear_winner(same, rivals))
+    tuning_cache.store(gpu, p.shape, p.layout, clear_winner(same, rivals), dtype.name)
     backend.active().forget_launches()
     seconds = {str(name): statistics.median(times) for name, times in rounds.items()}
     return dict(sorted(seconds.items(), key=lambda item: item[1]))

@@ -1,7 +1,8 @@
 """The autotuner's results: one JSON file for each model of GPU.
 
     {"format": "minfer-tuning", "version": 1, "gpu": "NVIDIA H100 80GB HBM3",
-     "plans": {"float32 1x256x256x16384 NN wide": {"tile": "64x128x16/8x8", "splits": 33}}}
+     "plans": {"float32 1x256x256x16384 NN wide": {"tile": "64x128x16/8x8", "splits": 33},
+               "float16 1x48x2048x8192 NT wide": {"name": "wgmma 64x112, K in 3"}}}
 
 A key is the type, batch × M × N × K, and the layout. `null` means that the built-in choice won.
 """
@@ -32,9 +33,9 @@ def path_for(gpu: Gpu) -> Path:
     return cache_directory() / "tuning" / f"{model}-{gpu.multiprocessors}sm.json"
 
 
-def _key(shape: Shape, layout: Layout) -> str:
+def _key(shape: Shape, layout: Layout, dtype: str = "float32") -> str:
     order = "NT"[layout.a_transposed] + "NT"[layout.b_transposed]
-    return f"float32 {'x'.join(map(str, shape))} {order} {'wide' if layout.wide else 'narrow'}"
+    return f"{dtype} {'x'.join(map(str, shape))} {order} {'wide' if layout.wide else 'narrow'}"
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -109,6 +110,15 @@ def look_up(gpu: Gpu, shape: Shape, layout: Layout) -> Plan | None:
     return Plan(tile, splits)
 
 
-def store(gpu: Gpu, shape: Shape, layout: Layout, plan: Plan | None) -> None:
-    _update(gpu, {_key(shape, layout): plan and {"tile": str(plan.tile), "splits": plan.splits}})
+def look_up_name(gpu: Gpu, shape: Shape, layout: Layout, dtype: str) -> object:
+    """What the tuned plan of a tensor-core type is called, if there is one."""
+    entry = _plans(gpu).get(_key(shape, layout, dtype))
+    return entry.get("name") if isinstance(entry, dict) else None
+
+
+def store(gpu: Gpu, shape: Shape, layout: Layout, plan: object, dtype: str = "float32") -> None:
+    entry: object = plan and {"name": str(plan)}
+    if isinstance(plan, Plan):
+        entry = {"tile": str(plan.tile), "splits": plan.splits}
+    _update(gpu, {_key(shape, layout, dtype): entry})
     _plans.cache_clear()

@@ -83,3 +83,12 @@ def test_without_a_place_to_write_kernels_still_compile(tmp_path, monkeypatch):
     monkeypatch.setenv("MINFER_CACHE_DIR", str(tmp_path / "file"))
     with pytest.warns(UserWarning, match="MINFER_CACHE_DIR"):
         assert _cache.machine_code(naive, PACKED, (8, 0))[0].startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(("patience", "told"), [(0, True), (600, False)])
+def test_a_long_compilation_says_why_once(patience, told, compilations, caplog, monkeypatch):
+    monkeypatch.setattr(_cache, "PATIENCE", patience)
+    for _ in range(2):
+        _cache.machine_code(naive, PACKED, (8, 0))
+    said = [each.message for each in caplog.records if each.name == "minfer"]
+    assert len(said) == told and all("compiling the kernel naive" in each for each in said)

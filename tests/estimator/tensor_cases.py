@@ -17,19 +17,19 @@ from minfer.bench.experiments import recording
 from minfer.course import catalogue, ladders
 from minfer.estimator import timings
 from minfer.estimator.gpus import GPUS
-from minfer.kernels.tensor.config import WgmmaConfig
 from minfer.ops.gemm import prepared
-from minfer.ops.tensor import run_wgmma
+from minfer.ops.wgmma import run_wgmma
+from minfer.ops.wgmma_config import WgmmaConfig
 from minfer.sim import lookalike
 from minfer.storage import write_whole
 
 CUBE = 4096, 4096, 4096
 IDEAS = {  # chapter 13's
-    "2 slots": (WgmmaConfig(256, slots=2, cluster=1, band=1), False),
-    "4 slots": (WgmmaConfig(256, slots=4, cluster=1, band=1), False),
-    "persistent": (WgmmaConfig(256, slots=4, cluster=1, band=1), True),
-    "bands": (WgmmaConfig(256, slots=4, cluster=1, band=16), True),
-    "clusters": (WgmmaConfig(256, slots=4, cluster=2, band=16), True),
+    "2 slots": WgmmaConfig(128, 256, slots=2, band=128, persistent=False),
+    "4 slots": WgmmaConfig(128, 256, band=128, persistent=False),
+    "persistent": WgmmaConfig(128, 256, band=128),
+    "bands": WgmmaConfig(128, 256, band=16 * 128),
+    "clusters": WgmmaConfig(128, 256, down=2, band=16 * 128),
 }
 
 
@@ -63,7 +63,7 @@ def _transposed(B):
 
 def _idea(name, A, B, C):
     with prepared(A, _transposed(B), C, 1.0, 0.0, None, None, 0) as (problem, _):
-        run_wgmma(problem, *IDEAS[name])
+        run_wgmma(problem, IDEAS[name])
 
 
 def _stage(result, A, B, C):

@@ -2,14 +2,10 @@
 
 import functools
 
-import ml_dtypes
 import numpy as np
 import pytest
 from hopper import layouts, other_gemms
 from hopper.editing import PAIRS, SIZES, check_product, edited, needs_hopper, simulated
-
-import minfer
-from minfer.ops import tensor, tensor_plans
 
 DESIGNS = [name for name in dir(other_gemms) if name.startswith("launch_")]
 
@@ -40,33 +36,6 @@ def test_the_one_thread_that_stores_may_fence_after_the_barrier():
     stores = "                for i in unroll(BOXES):"
     late = stores, f"                sm90.show_to_tma()\n{stores}"
     check_product(edited("flat_gemm", fence, late).launch, 128, 256, 64)
-
-
-@pytest.mark.parametrize(
-    ("config", "dtype", "shape", "transposed"),
-    [
-        (0, np.float16, (200, 520, 328), False),
-        (1, ml_dtypes.bfloat16, (20, 72, 64), True),
-        (2, np.int8, (130, 132, 400), True),
-        (3, np.float16, (300, 136, 200), True),
-    ],
-)
-def test_the_hopper_stage(monkeypatch, config, dtype, shape, transposed):
-    chosen = []
-    sizes = tensor_plans.WGMMA_CONFIGS[config]
-    monkeypatch.setattr(tensor, "choose_wgmma_config", lambda *_: chosen.append(sizes) or sizes)
-    (m, n, k), random = shape, np.random.default_rng(0)
-    A, B = (random.integers(-1, 2, size).astype(dtype) for size in ((m, k), (k, n)))
-    C = minfer.gemm(A, np.ascontiguousarray(B.T).T if transposed else B, kernel="hopper")
-    np.testing.assert_array_equal(C.astype(float), A.astype(float) @ B.astype(float))
-    assert chosen  # or it was handed to tensor_core
-
-
-def test_the_hopper_stage_with_an_epilogue():
-    random = np.random.default_rng(0)
-    A, B, bias = (random.integers(-2, 3, x).astype(np.float16) for x in ((70, 64), (64, 72), 72))
-    C = minfer.gemm(A, B, bias=bias, activation="relu", kernel="hopper")
-    np.testing.assert_array_equal(C, np.maximum(A @ B + bias, 0))
 
 
 @pytest.mark.parametrize("strides", [(2400, 800, 80, 2), (2400, 80, 240, 2)])

@@ -12,7 +12,7 @@ from minfer.backend import active, as_kernels_see
 from minfer.backend.detect import Gpu
 from minfer.backend.tensor_maps import pass_by_value
 from minfer.backend.view import View
-from minfer.ops import tensor
+from minfer.ops import tensor, wgmma
 from minfer.ops.problem import Problem
 from minfer.ops.stages import runner_of
 
@@ -43,11 +43,14 @@ def compiled_for(monkeypatch):
         seen = []
         monkeypatch.setattr(active(), "gpu", lambda: gpu)
         monkeypatch.setattr(tensor, "on_gpu", lambda: True)
-        monkeypatch.setattr(tensor, "launch", lambda *a, **k: seen.append((a, k)))
+        monkeypatch.setattr(active(), "resident_clusters", lambda n: gpu.multiprocessors // n)
+        for module in tensor, wgmma:
+            monkeypatch.setattr(module, "launch", lambda *a, **k: seen.append((a, k)))
         pkgutil.resolve_name(f"minfer.ops.{runner_of(stage, problem.a.dtype.name)}")(stage, problem)
         (((kernel, _, _, _, *arguments), options),) = seen
         assert options["shared"] <= MOST_SHARED[gpu]
-        compiled = compile_kernel(kernel, list(map(as_kernels_see, arguments)), gpu.capability)
+        arguments = list(map(as_kernels_see, arguments))
+        compiled = compile_kernel(kernel, arguments, gpu.capability, lines=gpu is H100)
         assert not re.search(r"\.f64\b", compiled.ptx)
         return compiled
 
@@ -82,14 +85,15 @@ def test_a_gpu_after_hopper_has_no_wgmma(compiled_for):
     [
         ("auto", product(F16, bias=True), "m64n256k16.f32.f16.f16"),
         ("int8", product(I8, transposed=True), "m64n256k32.s32.s8.s8"),
+        ("auto", product(BF16, m=780), "m64n200k16.f32.bf16.bf16"),
     ],
-    ids=["float16", "int8"],
+    ids=["float16", "int8", "swapped"],
 )
 def test_hopper(compiled_for, stage, problem, instruction):
     compiled = compiled_for(H100, stage, problem)
     assert instruction in compiled.ptx and "multicast::cluster" in compiled.ptx
-    assert len(re.findall(r"\.param \.align 64 \.b8 \w+\[128\]", compiled.ptx)) == 3
-    assert compiled.local_bytes <= 64
+    assert len(re.findall(r"\.param \.align 64 \.b8 \w+\[128\]", compiled.ptx)) == 6
+    assert compiled.local_bytes <= 64 and "serialized" not in compiled.log
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from minfer.kernels.tensor.config import Access, EpilogueConfig
 from minfer.kernels.tensor.tile_order import tile_at
 from minfer.kernels.tensor_core import make_tensor_core
 from minfer.ops import tensor, tensor_plans
-from minfer.ops.tensor_plans import GATHERING, LARGE, SKINNY, SMALL, SQUARE, TURING, WGMMA_CONFIGS
+from minfer.ops.tensor_plans import GATHERING, LARGE, SKINNY, SMALL, SQUARE, TURING
 
 H200 = Gpu("H200", (9, 0), 132)
 UNALIGNED = ("odd_rows",) * 3
@@ -94,15 +94,6 @@ def test_warps_that_share_out_k_for_two_strips(monkeypatch, dtype, layouts, opti
     check("tensor_core", dtype, shape, layouts, **options)
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("ring", WGMMA_CONFIGS, ids=str)
-def test_each_ring_on_more_tiles_than_blocks(monkeypatch, ring):
-    needs("hopper", F16)
-    monkeypatch.setattr(tensor, "choose_wgmma_config", lambda *_: ring)
-    for shape in (1, 8, 8), (100, 264, 72), (129, 520, 1000), (2600, 4360, 200):
-        check("hopper", F16, shape, ROW_MAJOR, bias=F32)
-
-
 @pytest.mark.parametrize(("element", "transposed"), [(HALF, False), (HALF, True), (S8, False)])
 def test_the_swizzle_leaves_no_bank_conflict(element, transposed):
     kernel = make_tensor_core(element, LARGE, Access(b_transposed=transposed), EpilogueConfig())
@@ -130,19 +121,8 @@ def test_the_tile_order_visits_every_tile_once():
         assert (seen == 1).all()
 
 
-@pytest.mark.parametrize(
-    ("size", "columns"), [(512, 64), (1024, 64), (2048, 256), (4096, 256), (8192, 256)]
-)
-def test_tiles_are_as_wide_as_still_fills_the_gpu(size, columns):
-    assert tensor_plans.hopper_pays(1, size, size, H200)
-    assert columns == tensor_plans.choose_wgmma_config(size, size, H200).BN
-
-
-def test_few_rows_and_batches_of_small_products_are_not_for_hopper():
-    assert not tensor_plans.hopper_pays(1, 16, 8192, H200)
-    assert not tensor_plans.hopper_pays(500, 128, 128, H200)
+def test_mma_sizes_follow_the_shape():
     assert tensor_plans.choose_mma_config(1, 16, 8192, Access(), H200) == SKINNY
-    assert not tensor_plans.hopper_pays(1, 128, 576, H200)
     assert tensor_plans.choose_mma_config(1, 128, 576, Access(), H200) == SQUARE
     assert tensor_plans.choose_mma_config(1, 64, 576, Access(), H200) == SKINNY
     assert tensor_plans.choose_mma_config(500, 128, 128, Access(), H200) == LARGE

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from typed_cases import BF16, F16, F32, I8, I32, LINEAR, check_typed, needs
 
-import minfer
 from minfer import Quantized, cuda, gemm
 from minfer.backend import active, on_gpu
 from minfer.ops.gemm import prepared
@@ -104,12 +103,6 @@ def test_out_may_not_overlap_a_scale():
     arguments, c = scaled(), cuda.device_array((6, 7), F32)
     with pytest.raises(ValueError, match=r"out overlaps b\.scale"):
         gemm(arguments["a"], Quantized(arguments["b"].values, c[:1]), out=c)
-
-
-@pytest.mark.parametrize("arguments", [pair(BF16), scaled()])
-def test_only_float32_is_tuned(arguments):
-    with pytest.raises(TypeError, match="only float32 has plans to tune"):
-        minfer.tune(**arguments)
 
 
 def in_pieces_by_numpy(a, b, out, bias):

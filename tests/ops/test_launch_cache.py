@@ -18,6 +18,9 @@ A, B = normal(random, 64, 2048), normal(random, 2048, 64)  # a shape that `auto`
 
 @pytest.fixture
 def arrays():
+    from minfer.backend.gpu.recycling import recycler
+
+    recycler.cache_clear()
     active().forget_launches()
     return [cuda.to_device(x) for x in (A, B, np.zeros((64, 64), np.float32))]
 
@@ -88,3 +91,71 @@ def test_the_same_memory_as_another_dtype_is_another_call(arrays):
         a = on_device.view(dtype)
         gemm(a, transposed(a), out=out)
         assert_rounded(out.copy_to_host(), reference(x.view(dtype), x.view(dtype).T), 2048, 64)
+
+
+def test_a_repeat_without_out_gives_a_new_result(arrays, monkeypatch):
+    a, b, _ = arrays
+    for _ in range(40):
+        gemm(a, b)
+    monkeypatch.setattr(active(), "launch", pytest.fail)
+    first = gemm(a, b)
+    monkeypatch.undo()
+    rows = first[3:5]
+    del first
+    a.copy_to_device(-A)
+    later = [gemm(a, b) for _ in range(40)]
+    assert len(set(map(address_of, later))) == 40
+    assert_close(later[-1].copy_to_host(), reference(-A, B), 2048)
+    assert_close(rows.copy_to_host(), reference(A[3:5], B), 2048)  # a view keeps its memory
+
+
+@cuda.jit
+def copy_late(target, source):
+    for _ in range(200):
+        cuda.nanosleep(500_000)
+    target[cuda.blockIdx.x, cuda.threadIdx.x] = source[cuda.blockIdx.x, cuda.threadIdx.x]
+
+
+@pytest.mark.filterwarnings("ignore:.*Grid size")
+def test_a_dropped_result_is_not_overwritten_while_another_stream_reads_it(arrays):
+    a, b, out = arrays
+    opposite, other = cuda.to_device(-A), active().independent_stream()
+    for _ in range(40):
+        gemm(opposite, b)
+    copy_late[64, 64, other](out, out)  # compiles it
+    result = gemm(a, b)
+    cuda.synchronize()
+    copy_late[64, 64, other](out, result)
+    address = address_of(result)
+    del result
+    assert address in [address_of(gemm(opposite, b)) for _ in range(40)]
+    cuda.synchronize()
+    assert_close(out.copy_to_host(), reference(A, B), 2048)
+
+
+def test_dropped_results_hold_a_limited_amount_of_memory():
+    from minfer.backend.gpu import recycling
+
+    kept = recycling.recycler(active().context())
+    results = [active().device_array((i + 1, 1 << 20), np.dtype("f4"), 0) for i in range(16)]
+    assert sum(result.nbytes for result in results) > 2 * recycling.MOST_KEPT
+    del results
+    blocks = [x for shelf in kept._shelves.values() for x in shelf.dropped + shelf.ready]
+    assert sum(block.size for block in blocks) <= recycling.MOST_KEPT
+
+
+def test_a_repeat_on_pytorchs_tensors_sees_what_has_changed():
+    torch = pytest.importorskip("torch")
+    a, b, out = (torch.tensor(x, device="cuda") for x in (A, B, np.zeros((64, 64), np.float32)))
+    for _ in range(2):
+        gemm(a, b, out=out)
+    with pytest.raises(TypeError, match="sign"):
+        gemm(torch._neg_view(a), b, out=out)
+    with pytest.raises(TypeError, match="requires a gradient"):
+        gemm(a, b.detach().requires_grad_(), out=out)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        a.neg_()
+        gemm(a, b, out=out)
+        assert_close(out.cpu().numpy(), reference(-A, B), 2048)

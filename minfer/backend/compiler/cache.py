@@ -6,15 +6,19 @@ It holds a SHA-256 of the rest, the kernel's entry name and a newline, and the c
 
 import functools
 import hashlib
+import logging
+import threading
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from minfer.backend.view import View, layout_of
+from minfer.language import tr
 from minfer.storage import cache_directory, write_whole
 
 FORMAT = 1
+PATIENCE = 2.0  # seconds of compiling, after which the user is told why the call takes so long
 _PACKAGE = Path(__file__).parents[2]
 _FOLDERS = "kernels", "intrinsics", "cuda", "backend"  # what a kernel imports, and its compiler
 
@@ -67,7 +71,19 @@ def _compiled(
 ) -> tuple[bytes, str]:
     from minfer.backend.compiler.build import compile_kernel
 
-    compiled = compile_kernel(kernel, arguments, capability)
+    name, folder = kernel.py_func.__name__, cache_directory()
+    message = tr(
+        f"minfer is compiling the kernel {name}, which takes some seconds. It is then kept in "
+        f"{folder}, for later calls and for other sizes.",
+        f"minfer 正在编译核函数 {name}，需要几秒钟。编译结果会保存在 {folder}，"
+        "以后的调用和其他尺寸都能直接使用。",
+    )
+    notice = threading.Timer(PATIENCE, logging.getLogger("minfer").warning, [message])
+    notice.start()
+    try:
+        compiled = compile_kernel(kernel, arguments, capability)
+    finally:
+        notice.cancel()
     return compiled.cubin, compiled.entry
 
 

@@ -18,6 +18,7 @@ __all__ = [
     "cgutils",
     "cuda",
     "dispatcher",
+    "driver",
     "errors",
     "extending",
     "imputils",

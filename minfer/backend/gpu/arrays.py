@@ -2,12 +2,14 @@
 
 import ctypes
 import sys
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 from cuda.core import Buffer
 from cuda.core.utils import StridedMemoryView
 
+from minfer.backend.compiler.numba import cuda
 from minfer.backend.interface import Foreign
 from minfer.backend.streams import DEFAULT_STREAM, canonical
 from minfer.backend.view import View, contiguous_strides
@@ -43,6 +45,37 @@ def describe(name: str, array: Any) -> Foreign | None:
     address, read_only = interface["data"]
     view = View(int(address or 0), shape, strides, dtype, array)
     return Foreign(view, not read_only, None if stream is None else canonical(stream))
+
+
+def identify(arrays: Iterable[Any]) -> tuple[Hashable, list[int]] | None:
+    """The array interface takes longer than a launch, so PyTorch and Numba are asked directly."""
+    torch, marks, streams = sys.modules.get("torch"), list[Hashable](), list[int]()
+    for x in arrays:
+        if x is None:
+            marks.append(None)
+        elif torch is not None and isinstance(x, torch.Tensor):
+            if not x.is_cuda or x.layout is not torch.strided or x.is_neg():
+                return None
+            if x.requires_grad and torch.is_grad_enabled():
+                return None
+            marks.append((x.data_ptr(), x.shape, x.stride(), x.dtype))
+            streams.append(canonical(torch._C._cuda_getCurrentRawStream(x.get_device())))
+        elif isinstance(x, cuda.devicearray.DeviceNDArray):
+            marks.append((x.device_ctypes_pointer.value, x.shape, x.strides, x.dtype))
+            streams.append(canonical(int(x.stream)))
+        elif isinstance(x, np.ndarray):  # even a mapped one is copied
+            return None
+        else:
+            try:
+                found = Foreign(x) if isinstance(x, View) else describe("it", x)
+            except TypeError:
+                found = None
+            if found is None:
+                return None
+            view = found.view
+            marks.append((view.address, view.shape, view.strides, view.dtype, found.writable))
+            streams += [] if found.stream is None else [found.stream]
+    return tuple(marks), streams
 
 
 def _dtype(typestr: str) -> np.dtype:

@@ -12,16 +12,17 @@ from cuda.bindings import driver as cu
 from minfer.backend import detect
 from minfer.backend.compiler import cache
 from minfer.backend.compiler.numba import cuda
-from minfer.backend.gpu import arrays, context, driver, graphs, scratch
+from minfer.backend.gpu import arrays, clusters, context, driver, graphs, scratch
 from minfer.backend.gpu.driver import checked
 from minfer.backend.gpu.launch_cache import SCRATCH, CachedLaunches, filling
+from minfer.backend.gpu.recycling import recycler
 from minfer.backend.gpu.result import Result
 from minfer.backend.interface import Allocation, Backend
-from minfer.backend.streams import DEFAULT_STREAM, from_this_thread
+from minfer.backend.streams import DEFAULT_STREAM, from_this_thread, handle_of
 from minfer.backend.view import View, contiguous_strides
 from minfer.launch import Launch
 
-MOST_CACHED_CALLS = 512
+MOST_CACHED_CALLS = 2048
 
 
 class _Owner:
@@ -39,6 +40,7 @@ class GpuBackend(Backend):
 
     context_of = staticmethod(context.holding)
     describe = staticmethod(arrays.describe)
+    identify = staticmethod(arrays.identify)
     export = staticmethod(arrays.export)
     wait_for = staticmethod(driver.wait_for)
     graph = staticmethod(graphs.Graph)
@@ -62,6 +64,9 @@ class GpuBackend(Backend):
         driver.queue(self._loaded[key], launch, launch.stream, packed)
         if cached := filling.get():
             cached.add(self._loaded[key], launch, packed)
+
+    def resident_clusters(self, size: int) -> int:
+        return clusters.resident(context.current().device, self.gpu(), size)
 
     def allocate(self, size: int) -> Allocation:
         here, owner = context.current(), _Owner()
@@ -101,7 +106,9 @@ class GpuBackend(Backend):
         return int(free), int(total)
 
     def device_array(self, shape: tuple[int, ...], dtype: np.dtype, stream: Any) -> Any:
-        return Result(shape, contiguous_strides(shape, dtype.itemsize), dtype, stream)
+        strides, size = contiguous_strides(shape, dtype.itemsize), math.prod(shape) * dtype.itemsize
+        memory = recycler(context.current()).take(size, handle_of(stream)) if size else None
+        return Result(shape, strides, dtype, stream, memory)
 
     def as_device_array(self, view: View) -> Any:
         interface = {"version": 3, "shape": view.shape, "strides": view.strides}
@@ -111,7 +118,7 @@ class GpuBackend(Backend):
     def stream_object(self, handle: int, owner: Any = None) -> Any:
         if isinstance(owner, cuda.cudadrv.driver.Stream) and handle != DEFAULT_STREAM:
             return owner  # the object itself, so that an array made on it keeps it alive
-        wrapper = cuda.external_stream(int(handle))
+        wrapper = cuda.cudadrv.driver.Stream(cu.CUstream(int(handle)), external=True)
         wrapper.minfer_owner = owner  # likewise
         return wrapper
 

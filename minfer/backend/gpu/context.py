@@ -21,11 +21,11 @@ class GpuContext(Context):
     """A GPU keeps its handle when it is closed and started again, but gets a new number."""
 
     def __init__(self, number: int) -> None:
-        self._number, self._handle = number, checked(cu.cuCtxGetCurrent())
+        self._number, self.handle = number, checked(cu.cuCtxGetCurrent())
         self.device = int(checked(cu.cuCtxGetDevice()))
 
     def is_alive(self) -> bool:
-        return bool(cu.cuCtxGetId(self._handle)[1] == self._number)
+        return bool(cu.cuCtxGetId(self.handle)[1] == self._number)
 
     def is_current(self) -> bool:
         return bool(cu.cuCtxGetId(_CURRENT)[1] == self._number)
@@ -39,7 +39,7 @@ class GpuContext(Context):
                     "这个对象是在 cuda.close() 之前创建的，它的显存已被释放：请重新创建",
                 )
             )
-        checked(cu.cuCtxPushCurrent(self._handle))
+        checked(cu.cuCtxPushCurrent(self.handle))
         try:
             yield
         finally:

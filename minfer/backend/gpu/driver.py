@@ -14,7 +14,7 @@ from cuda.bindings import driver as cu
 
 from minfer.backend.tensor_maps import TENSOR_MAP_BYTES
 from minfer.backend.view import View
-from minfer.launch import Dim3, Launch, TensorMap
+from minfer.launch import Dim3, Launch, TensorMap, flattened
 
 
 def checked(answer: tuple[Any, ...]) -> Any:
@@ -70,7 +70,7 @@ def encoded(x: TensorMap) -> bytes:
 def pack(arguments: Iterable[Any]) -> tuple[Any, Any]:
     """The arguments as Numba's kernels expect them: the values, and pointers to those."""
     content, offsets = b"", list[int]()
-    for argument in arguments:
+    for argument in flattened(arguments):
         if isinstance(argument, View):
             meminfo = parent = 0
             words = meminfo, parent, argument.size, argument.dtype.itemsize, argument.address
@@ -88,7 +88,7 @@ def pack(arguments: Iterable[Any]) -> tuple[Any, Any]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _configuration(
+def configuration(
     grid: Dim3, block: Dim3, shared: int, cluster: int, early: bool, stream: int
 ) -> Any:
     overlap, grouping = cu.CUlaunchAttribute(), cu.CUlaunchAttribute()
@@ -112,8 +112,8 @@ def queue(function: Any, launch: Launch, stream: int, packed: Any) -> None:
     pointers = ctypes.addressof(packed[1])
     grid, block, shared = launch.grid, launch.block, launch.shared_bytes
     if launch.early or launch.cluster:
-        configuration = _configuration(grid, block, shared, launch.cluster, launch.early, stream)
-        checked(cu.cuLaunchKernelEx(configuration, function, pointers, 0))
+        made = configuration(grid, block, shared, launch.cluster, launch.early, stream)
+        checked(cu.cuLaunchKernelEx(made, function, pointers, 0))
     else:
         checked(cu.cuLaunchKernel(function, *grid, *block, shared, stream, pointers, 0))
 

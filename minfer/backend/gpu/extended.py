@@ -68,7 +68,7 @@ def _launch(launch: Launch) -> None:
         known[key] = compiled_for(gpu, replace(launch, args=tuple(typed)))
     if (key, launch.shared_bytes) not in known:
         known[key, launch.shared_bytes] = _load(known[key], launch, gpu, here.device)
-    packed = driver.pack(flattened(args))
+    packed = driver.pack(args)
     driver.queue(known[key, launch.shared_bytes], launch, handle_of(launch.stream), packed)
     for host, device in copies.values():
         if host.flags.writeable:

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import math
+import threading
 from collections.abc import Callable, Mapping
 
 from cuda.bindings import driver as cu
@@ -12,6 +13,8 @@ from minfer.backend.gpu.driver import checked
 from minfer.backend.interface import Name
 
 MOST_CALLS = 100  # in one graph
+recordings: set["Graph"] = set()  # that are under way, on any thread
+recordings_lock = threading.Lock()  # none starts while this is held
 
 
 class Graph:
@@ -19,7 +22,9 @@ class Graph:
 
     def __init__(self, work: Callable[[], object], stream: int) -> None:
         mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-        checked(cu.cuStreamBeginCapture(stream, mode))
+        with recordings_lock:
+            checked(cu.cuStreamBeginCapture(stream, mode))
+            recordings.add(self)
         collecting = gc.isenabled()
         gc.disable()  # freeing some dead array's memory now would spoil the recording
         try:
@@ -28,6 +33,7 @@ class Graph:
             if collecting:
                 gc.enable()
             ended = cu.cuStreamEndCapture(stream)
+            recordings.remove(self)
         graph = checked(ended)
         try:
             self._executable = checked(cu.cuGraphInstantiate(graph, 0))

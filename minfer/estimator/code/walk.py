@@ -35,7 +35,7 @@ _NO_EFFECT = {
     "ACQBULK", "BAR", "BMOV", "BSYNC", "CCTL", "CGAERRBAR", "DEPBAR", "ENDCOLLECTIVE", "ERRBAR",
     "FENCE", "LDGDEPBAR", "MEMBAR", "NOP", "PREEXIT", "UCGABAR_ARV", "UCGABAR_WAIT", "UTMACCTL",
     "UTMACMDFLUSH", "WARPGROUP", "WARPSYNC", "YIELD",
-    "F2FP", "HADD2", "HGMMA", "HMMA",  # these give only data
+    "F2FP", "HADD2", "HGMMA", "HMMA", "STAS",  # these give only data
 }  # fmt: skip
 _IN_ITS_BLOCK = 2**24 - 1  # the bits of a shared address. Above them is the rank in the cluster
 

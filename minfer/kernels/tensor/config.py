@@ -25,7 +25,6 @@ BF16 = Element("bf16", np.uint16, 2, np.float32, mma_bf16)
 
 CHUNK = 16  # bytes in one copy, and in one row of an `ldmatrix`
 LINE = 128  # bytes once across all 32 banks of shared memory
-WGMMA_BM = 128  # rows of a tile in `hopper`
 MMA_DEPTH = 32  # bytes along K that one `mma` or `wgmma` takes
 
 
@@ -49,6 +48,9 @@ class MmaConfig(NamedTuple):
     def shared_bytes(self) -> int:
         return self.slots * (self.BM + self.BN) * self.depth
 
+    def __str__(self) -> str:
+        return f"mma {self.BM}x{self.BN}"
+
 
 class Access(NamedTuple):
     """How tiles get from global to shared memory. What is not `wide` may have any strides."""
@@ -68,24 +70,56 @@ class EpilogueConfig(NamedTuple):
     activation: str | None = None
 
 
-class WgmmaConfig(NamedTuple):
-    """The sizes of `hopper`, whose blocks compute 128 × BN outputs at a time."""
+class WgmmaForm(NamedTuple):
+    """How the matrices lie, which is all that `hopper` is compiled for besides their types."""
 
+    a_k_across: bool = True  # the rows of A, as it is stored, run along K
+    b_k_across: bool = True
+    swapped: bool = False  # it computes the transpose of the matrix that it stores
+
+
+class Sizes(NamedTuple):
+    """What `hopper` is told at each launch. A block computes BM × BN outputs at a time."""
+
+    M: int
+    N: int
+    BM: int  # 64 for each consumer warpgroup
     BN: int
+    # A cluster has down × across tiles of C, and `splits` blocks for each, which share out K.
+    down: int  # 1, 2 or 4, as is the next
+    across: int
+    splits: int
+    rows: int  # C has rows × cols clusters' tiles
+    cols: int
+    band: int  # rows of those that are worked on together
+    steps: int  # along K, in all
+    split_steps: int  # and for each block
     slots: int  # tiles of A, and of B, that shared memory holds at once
-    cluster: int  # blocks, one below the other in C, that share their tiles of B
-    buffers: int = 2  # for each warp's outputs, on their way to a TMA store
-    band: int = 16  # rows of tiles that are worked on together
+    slot_bytes: int
+    slots_at: int
 
-    @property
-    def slot_bytes(self) -> int:
-        return (WGMMA_BM + self.BN) * LINE
 
-    @property
-    def barriers_at(self) -> int:
-        """Shared memory holds the slots, then the buffers of eight warps, then the barriers."""
-        return self.slots * self.slot_bytes + self.buffers * WGMMA_BM * LINE
+class Loads(NamedTuple):
+    """How the tiles of A, or of B, get to shared memory. Blocks that share one load a part each."""
 
-    @property
-    def shared_bytes(self) -> int:
-        return self.barriers_at + 2 * 8 * self.slots
+    ranks: int  # a bit for each block that shares the tiles of the cluster's first
+    box: int  # rows in a part
+    bytes: int  # in a tile
+    last: int  # the row of A, or column of B, at which the last tile starts
+    last_bytes: int
+    last_whole: int  # so many of its parts are whole. The others load the last rows
+    rest_at: int  # where those start
+
+
+# `hopper` takes all of a multiprocessor's shared memory: for barriers, buffers, and then slots.
+SHARED_BYTES = 227 * 1024
+BUFFERS_AT, BUFFER_BYTES = 1024, 16 * LINE
+MOST_SLOTS, WIDEST = 12, 256
+BOX = 64  # a warpgroup's rows of A, and the columns of a box whose rows don't run along K
+BOX_BYTES = BOX * LINE
+
+
+def widths(element: Element) -> range:
+    """The values of BN that `wgmma` has instructions for."""
+    step = CHUNK // element.size
+    return range(step, WIDEST + 1, step)

@@ -5,7 +5,7 @@ has two neighbours in one row (i = 0, 1), and the two that lie eight rows below 
 """
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy import float32
 
@@ -17,6 +17,7 @@ from minfer.kernels.fp32.activations import ACTIVATIONS, ONE
 from minfer.kernels.tensor.config import Element, EpilogueConfig
 from minfer.kernels.warps import ALL_LANES, lane_id
 
+ZERO = float32(0)
 Terms = tuple[Matrix, Matrix, Matrix, float32, float32]  # bias, a_scales, b_scales, alpha, beta
 
 
@@ -37,51 +38,71 @@ def result_type(element: Element, epilogue: EpilogueConfig) -> Any:
     return element.sums if epilogue.plain else float32
 
 
+class Epilogue(NamedTuple):
+    fetch_terms: Kernel  # once for a strip
+    finish: Kernel  # for the whole of it, or piece by piece
+
+
+def term_count(tiles: int) -> int:
+    """For a strip of 8 × `tiles` columns, `fetch_terms` fills a local array of 2 × this many."""
+    return 2 + -(-tiles // 4)
+
+
 @functools.cache
-def make_finish_strip(epilogue: EpilogueConfig, tiles: int) -> Kernel:
+def make_epilogue(epilogue: EpilogueConfig, swapped: bool = False) -> Epilogue:
+    """If C is `swapped`, the caller's matrix transposed, then the bias goes by row."""
     plain, scaled, adds_old, activation = epilogue
-    activate, LOADS = ACTIVATIONS[activation], -(-tiles // 4)
+    activate = ACTIVATIONS[activation]
 
     @device_function
-    def keep_strip(
-        sums: Registers, results: Registers, C: Matrix, top: int, left: int, terms: Terms
+    def fetch_terms(held: Registers, top: int, left: int, terms: Terms) -> None:
+        """Load biases to `held[0]` and scales to `held[1]`: those of a lane's two rows, and then
+        those of the columns. Each lane takes every 32nd of these, and shuffles pass them round."""
+        bias, a_scales, b_scales, _, _ = terms
+        for n in unroll(0 if plain else held.shape[1]):
+            row, col = top + position(0, 2 * n)[0], left + 32 * (n - 2) + lane_id()
+            if n < 2:
+                held[0, n] = read(bias, row, 0) if swapped else ZERO
+                held[1, n] = read(a_scales, row, 0) if scaled else ONE
+            else:
+                held[0, n] = ZERO if swapped else read(bias, 0, col)
+                held[1, n] = read(b_scales, 0, col) if scaled else ONE
+
+    @device_function
+    def keep(
+        sums: Registers, first: int, results: Registers, held: Registers, old: Matrix, terms: Terms
     ) -> None:
-        for j in unroll(tiles):
+        for j in unroll(results.shape[0]):
             for i in unroll(4):
-                results[j, i] = sums[j, i]
+                results[j, i] = sums[first + j, i]
 
     @device_function
-    def finish_strip(
-        sums: Registers, results: Registers, C: Matrix, top: int, left: int, terms: Terms
+    def finish(
+        sums: Registers, first: int, results: Registers, held: Registers, old: Matrix, terms: Terms
     ) -> None:
-        """`results = activation(alpha * sums + beta * C + bias)`, for the strip at C[top, left]."""
-        bias, a_scales, b_scales, alpha, beta = terms
-        # What goes by column is loaded once, a column to a lane, and passed round by shuffles.
-        shifts, col_scales = cuda.local.array(LOADS, float32), cuda.local.array(LOADS, float32)
-        for n in unroll(LOADS):
-            col = left + 32 * n + lane_id()
-            shifts[n] = read(bias, 0, col)
-            col_scales[n] = read(b_scales, 0, col) if scaled else ONE
-        row, col = position(0, 0)
-        upper = read(a_scales, top + row, 0) if scaled else ONE
-        lower = read(a_scales, top + row + 8, 0) if scaled else ONE
-        old = C[top + row :, left + col :]
+        """`results = activation(alpha * sums[first:] + beta * old + bias)`.
 
-        for j in unroll(tiles):
+        `old` is C from the strip's corner on.
+        """
+        alpha, beta, (row, col) = terms[3], terms[4], position(0, 0)
+        mine = old[row:, col:]
+        for j in unroll(first, first + results.shape[0]):
             for right in unroll(2):
-                holder = j % 4 * 8 + col + right
-                shift, col_scale = cuda.shfl_sync(ALL_LANES, shifts[j // 4], holder), ONE
+                holder, shift, col_scale = j % 4 * 8 + col + right, ZERO, ONE
+                if not swapped:
+                    shift = cuda.shfl_sync(ALL_LANES, held[0, 2 + j // 4], holder)
                 if scaled:
-                    col_scale = cuda.shfl_sync(ALL_LANES, col_scales[j // 4], holder)
+                    col_scale = cuda.shfl_sync(ALL_LANES, held[1, 2 + j // 4], holder)
                 for down in unroll(2):
                     i = 2 * down + right
-                    value = dequantize(sums[j, i], lower if down else upper, col_scale)
-                    value = alpha * value + shift
+                    scales = (col_scale, held[1, down]) if swapped else (held[1, down], col_scale)
+                    value = alpha * dequantize(sums[j, i], scales[0], scales[1])
+                    value += held[0, down] if swapped else shift
                     if adds_old:
-                        value += beta * read(old, 8 * down, 8 * j + right)
-                    results[j, i] = activate(value)
+                        value += beta * read(mine, 8 * down, 8 * j + right)
+                    results[j - first, i] = activate(value)
 
-    return keep_strip if plain else finish_strip
+    return Epilogue(fetch_terms, keep if plain else finish)
 
 
 @device_function
@@ -94,14 +115,16 @@ def takes_pairs(C: Matrix) -> bool:
 
 @functools.cache
 def make_write_strip(element: Element, epilogue: EpilogueConfig, tiles: int) -> Kernel:
-    finish_strip, kind = make_finish_strip(epilogue, tiles), result_type(element, epilogue)
+    fetch_terms, finish = make_epilogue(epilogue)
+    kind, TERMS = result_type(element, epilogue), term_count(tiles)
 
     @device_function
     def write_strip(sums: Registers, C: Matrix, top: int, left: int, terms: Terms) -> None:
         """Finish a strip, and store it straight from the registers."""
-        results = cuda.local.array((tiles, 4), kind)
-        finish_strip(sums, results, C, top, left, terms)
+        held, results = cuda.local.array((2, TERMS), float32), cuda.local.array((tiles, 4), kind)
         part = C[top:, left:]
+        fetch_terms(held, top, left, terms)
+        finish(sums, 0, results, held, part, terms)
         if takes_pairs(C):
             for j in unroll(tiles):
                 for i in unroll(0, 4, 2):

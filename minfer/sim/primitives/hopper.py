@@ -210,6 +210,15 @@ def _store_box(b: Builder, source: Value, matrix: Value, *corner: Value) -> None
 
 
 @_meaning
+def _send_quad(b: Builder, target: Value, values: Value, barrier: Value, rank: Value) -> None:
+    quad = [b.scalar(each) for each in several(b, values, 4)]
+    if any(each.dtype != FLOAT32 for each in quad):
+        quad = [word(b, each) for each in quad]
+    operands = [*_as(b, UINT32, barrier, rank, target), *quad]
+    _do(b, "tma", "send", b.site, quad[0].dtype, operands=operands)
+
+
+@_meaning
 def _wait_for_stores(b: Builder, n: Value) -> None:
     _do(b, "tma", "wait_for_stores", b.site, _count(b, n))
 
@@ -274,10 +283,16 @@ def _left(b: Builder, a: Value) -> Sequence[Scalar]:
 
 @_meaning
 def _wgmma(
-    b: Builder, kind: str, n: Value, b_k_across: Value, acc: Value, left: Value, right: Value,
-    keep: Value,
+    b: Builder, kind: str, n: Value, b_k_across: Value, a_k_across: Value, acc: Value, left: Value,
+    right: Value, keep: Value,
 ) -> None:  # fmt: skip
-    form, view = Form(kind, b.literal(n), bool(b.literal(b_k_across))), arrays.as_view(b, acc)
+    form = Form(kind, b.literal(n), bool(b.literal(b_k_across)), bool(b.literal(a_k_across)))
+    if not (form.a_k_across or isinstance(left, Scalar)):
+        b.fail(
+            "wgmma can't transpose a fragment of A: make it with a_k_across=True",
+            "wgmma 不能转置 A 的片段：请用 a_k_across=True 来生成它",
+        )
+    view = arrays.as_view(b, acc)
     dtype, count = INT32 if kind == "s8" else FLOAT32, form.n // 2
     size = math.prod(count if x.constant is None else x.constant for x in view.shape)
     if (view.space, view.dtype, view.layout) != ("local", dtype, "C") or size < count:

@@ -1,4 +1,4 @@
-"""TMA: one thread has a box copied between a matrix and shared memory."""
+"""Asynchronous copies: TMA's boxes, and the quads that threads send to another block."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -116,6 +116,27 @@ class Tma:
             common.span("store", common.clocks.now[thread], store.clock, deed)
             self.stores[int(thread)].append(store)
             self.machine.traffic.add(site, "tma_store_bytes", store.size)
+        self.machine.changes += 1
+
+    def send(self, site: Site, dtype: np.dtype, barrier: Any, ranks: Any, *quad: Any) -> None:
+        """To the block that gets them, a warp's quads are a load. `quad` starts with its target."""
+        common, size = self.common, self.common.batch.size
+        for deed, at, rank in common.each(site, barrier, ranks, by=common.batch.warp):
+            targets, *values = (np.broadcast_to(x, size)[deed.positions] for x in quad)
+            starts = np.array([common.offset(deed, int(x), CHUNK, "quad") for x in targets])
+            if (crooked := starts[starts % CHUNK != 0]).size:
+                common.fail(wording.crooked_quad(deed, common.name(int(crooked[0]))))
+            if np.unique(starts).size < starts.size:
+                common.fail(wording.same_quad(deed))
+            block, view = self.barriers.block_at(deed, rank), common.view(deed.positions)
+            phase, time = self.barriers.find(deed, at, block).phases[-1], self.machine.ordering.time
+            place = int(starts.min()), starts.size * CHUNK
+            load = Work("load", deed, phase.ended, time, *place, phase=phase)
+            load.clock = self._ends_at("load", deed, block, load.size)
+            data = np.stack(values, axis=1).astype(dtype).view(np.uint8)[:, None]
+            chunks = self.tiles.first_chunk(block) + starts[:, None] // CHUNK
+            self.tiles.fill(load, chunks, view, data)
+            self.barriers.deliver(load, view)
         self.machine.changes += 1
 
     def wait_for_stores(self, site: Site, newest: int) -> None:

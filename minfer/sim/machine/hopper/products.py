@@ -1,6 +1,6 @@
 """`wgmma`: a warpgroup has tiles in shared memory multiplied, into its threads' registers."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from minfer.sim.machine.hopper import layouts, tiles_wording
 from minfer.sim.machine.hopper.common import FIRST_ADDRESS, Common
 from minfer.sim.machine.hopper.layouts import CHUNK, Descriptor
 from minfer.sim.machine.hopper.records import Deed, Operand, Product, Work
-from minfer.sim.machine.hopper.tiles import Tiles
+from minfer.sim.machine.hopper.tiles import Tiles, distinct
 from minfer.sim.program import Access
 from minfer.sim.source import Site
 
@@ -30,6 +30,7 @@ class Form(NamedTuple):
     kind: str  # PTX's name for the type
     n: int
     b_k_across: bool
+    a_k_across: bool
 
 
 class _Corner(NamedTuple):
@@ -69,8 +70,11 @@ class Products:
         self.fragment: tuple[Access, Any] | None = (
             None  # where the next `wgmma` has its A, if local
         )
-        matrices = (each.matrix for each in self.machine.program.maps.values())
+        matrices = [each.matrix for each in self.machine.program.maps.values()]
         self.has_short_box = any(x.box_rows >= x.shape[-2] for x in matrices)
+        # A kernel with two maps of a matrix may load only the part of a tile that is inside it.
+        starts = Counter(x.address for x in matrices)
+        self.cut_short = {address for address, count in starts.items() if count > 1}
 
     def _active(self) -> list[int]:
         active = self.machine.active
@@ -166,7 +170,7 @@ class Products:
             work = Work("wgmma", deed, group.done, common.tick(), is_committed=False, sums=access)
             views = [common.view(warp) for warp in deed.positions.reshape(-1, WARP)]
             if len(a) == 1:
-                left, at_a = self._operand(work, views, "A", a[0], form.kind, ROWS, True)
+                left, at_a = self._operand(work, views, "A", a[0], form.kind, ROWS, form.a_k_across)
             else:
                 words = [np.broadcast_to(wide(x), common.batch.size)[threads] for x in a]
                 left = Operand(_numbers(form.kind, layouts.from_fragments(np.array(words))))
@@ -215,8 +219,10 @@ class Products:
         tiles.require_full(work, chunks[0, :1], views)
         load = tiles.works.get(int(tiles.filled[chunks[0, 0]]))
         corner = None
-        if load and load.matrix and not tiles.is_written[chunks].any():
-            self._check_layout(deed, name, descriptor, k_across, chunks, load)
+        stale = self._leftovers(deed, chunks)
+        if load and load.matrix and not (tiles.is_written[chunks].any() or stale[0, 0]):
+            fresh = chunks[: np.append(stale[:, 0], 1).argmax(), : np.append(stale[0], 1).argmax()]
+            self._check_layout(deed, name, descriptor, k_across, fresh, load)
             row, col = int(tiles.row[chunks[0, 0]]), int(tiles.col[chunks[0, 0]])
             place = (row, col * (16 if kind == "s8" else 8)) if k_across else (col, row)
             corner = _Corner(load, *place, layouts.step_along_k(load.matrix, k_across))
@@ -226,16 +232,31 @@ class Products:
         tiles.read(work, ("warpgroup", int(deed.positions[0])), chunks)
 
         content = tiles.content[chunks].reshape(len(chunks), -1)
-        if (blank := ~tiles.is_defined(chunks)).any():
+        content[stale.repeat(CHUNK, axis=1)] = 0xFF  # NaN, so that it shows if they are used
+        if (blank := ~tiles.is_defined(chunks) & ~stale).any():
             # A box that is cut to a short A leaves rows out, whose products lie past C's edge.
             if not (name == "A" and self.has_short_box and (blank[:, 0] == blank[:, 1]).all()):
                 wait = common.last_wait.get(deed.warps[0])
                 if wait and wait.is_idle:
                     common.fail(tiles.barriers.too_soon(wait, deed))
                 common.fail(tiles_wording.never_filled(work, tiles.name(chunks[blank][0])))
-            content[blank[:, 0]] = 0xFF  # NaN, so that it shows if they are used
+            content[blank[:, 0]] = 0xFF
         numbers = _numbers(kind, content)
         return Operand(numbers if k_across else numbers.T, own, k_across), corner
+
+    def _leftovers(self, deed: Deed, chunks: np.ndarray) -> np.ndarray:
+        """The chunks of a tile that is cut short which the warp's last wait did not bring."""
+        tiles, wait = self.tiles, self.common.last_wait.get(deed.warps[0])
+        if not self.cut_short or not wait or wait.is_idle:
+            return np.zeros(chunks.shape, bool)
+        numbers, phase = tiles.filled[chunks], wait.barrier.phases[wait.phase]
+        loads = ((number, tiles.works[number]) for number in distinct(numbers))
+        kept = [
+            number
+            for number, load in loads
+            if load.phase is phase or not (load.matrix and load.matrix.address in self.cut_short)
+        ]
+        return np.asarray(~np.isin(numbers, kept) & ~tiles.is_written[chunks])
 
     def _check_step(
         self, deed: Deed, last: tuple[_Corner, _Corner] | None, a: _Corner, b: _Corner

@@ -62,6 +62,24 @@ def crooked_barrier(deed: Deed, name: str) -> Finding:
     return _at("misaligned", deed, headline, advice)
 
 
+def crooked_quad(deed: Deed, name: str) -> Finding:
+    headline = tr(f"the quad at {name} is not aligned", f"发往 {name} 的四个数没有对齐")
+    advice = tr(
+        "A quad takes 16 bytes, at a multiple of 16. Addresses count bytes.",
+        "四个数共占 16 字节，地址必须是 16 的整数倍。地址以字节计。",
+    )
+    return _at("misaligned", deed, headline, advice)
+
+
+def same_quad(deed: Deed) -> Finding:
+    headline = tr("several threads send a quad to one place", "多个线程把数发往同一个位置")
+    advice = tr(
+        "Each thread sends its own 16 bytes: add 16 * lane to the target.",
+        "每个线程各发自己的 16 字节：请给目标地址加上 16 * lane。",
+    )
+    return _at("race", deed, headline, advice)
+
+
 def crooked_box(deed: Deed, name: str, array: SharedArray, needed: int) -> Finding:
     headline = tr(f"the box at {name} may not be aligned", f"位于 {name} 的 box 不能保证对齐")
     advice = tr(
