@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from minfer.backend.detect import Gpu
+from minfer.bench.shapes import SEED, layer_shapes, random_shapes
+from minfer.bench.shapes import Shape as Shape
 from minfer.language import tr
 from minfer.ops.dtypes import DTYPES, label_of
 from minfer.ops.stages import FP32_STAGES, STAGES, dtypes_of, lacking
 
-Shape = tuple[int, int, int]  # M, N, K
 Note = Callable[[str], object]  # is told of whatever is left out
 
 
@@ -66,6 +67,16 @@ LAYERS = (
     *((48, 2048, 8192), (200, 3072, 2048), (640, 16384, 2048)),
     *((96, 28672, 4096), (512, 4096, 14336), (1500, 6144, 4096)),
 )
+
+
+def drawn(seed: int) -> list[Trial]:
+    return [
+        *_trials(["auto"], layer_shapes(seed), "bfloat16", [True]),
+        *_trials(["auto"], random_shapes(seed), "float16"),
+        *_trials(["auto"], random_shapes(seed)),
+    ]
+
+
 STANDARD = (
     *_trials((*FP32_STAGES, "auto"), (256, 512, 1024, 2048, 4096)),
     *_trials(("double_buffered", "fused", "auto"), [8192]),
@@ -78,7 +89,7 @@ STANDARD = (
     *_trials(("double_buffered", "fused"), [(4096, 4096, 512)], epilogue="bias+relu"),
     *_trials(_TENSOR, (512, 1024), "float16"),
     *_trials(_TENSOR, _LARGE, "float16", _BOTH),
-    *_trials(["auto"], RAGGED, "float16"),
+    *_trials(["auto"], [*RAGGED, (256, 256, 16384)], "float16"),
     *_trials(["auto"], LAYERS, "float16", [True]),
     *_trials(["auto"], [(m, n, n) for n in (4096, 8192) for m in (1, 16)], "float16", _BOTH),
     *_trials(["auto"], [(4096, 4096, 512)], "float16", [True], "bias+relu"),
@@ -86,6 +97,7 @@ STANDARD = (
     *_trials(["int8"], (1024, 2048), "int8", [True]),
     *_trials(("tensor_core", "int8"), [4096], "int8", _BOTH),
     *_trials(["int8"], [8192, *RAGGED[:3], *LAYERS], "int8", [True]),
+    *drawn(SEED),
 )
 
 
@@ -126,6 +138,7 @@ class Request(NamedTuple):
     shapes: Sequence[Shape] = ()
     dtypes: Sequence[str] = ()
     layouts: Sequence[bool] = ()  # values of Work.transposed
+    seed: int | None = None  # for the shapes that it draws, in place of the standard set
 
     def admits(self, work: Work) -> bool:
         limits = self.shapes, self.dtypes, self.layouts
@@ -134,7 +147,8 @@ class Request(NamedTuple):
     def trials(self) -> list[Trial]:
         """The trials for the named shapes, or else those of the standard set that fit."""
         named = tuple(dict.fromkeys(self.kernels))
-        offered = [trial for trial in STANDARD if self.admits(trial.work)]
+        whole = STANDARD if self.seed is None else drawn(self.seed)
+        offered = [trial for trial in whole if self.admits(trial.work)]
         if self.shapes:
             offered = [
                 trial

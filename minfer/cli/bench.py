@@ -34,15 +34,16 @@ def add_commands(commands: Any) -> None:
         help="such as 16x4096x4096, or 1024 for a square (default: the standard set)",
     )  # fmt: skip
     parser.add_argument(
+        "--seed", type=int, help="time only models' layers and random shapes, drawn from this seed"
+    )
+    parser.add_argument(
         "--dtype", nargs="+", metavar="TYPE",
         help="float32, float16, bfloat16 or int8 (default: all, or with --shape the stage's own)",
     )  # fmt: skip
     parser.add_argument(
         "--transposed", action="store_true", help="store B as N × K, like a linear layer's weight"
     )
-    parser.add_argument(
-        "--tune", action="store_true", help="run the autotuner on each float32 shape first"
-    )
+    parser.add_argument("--tune", action="store_true", help="run the autotuner on each shape first")
     parser.add_argument("--record", type=Path, metavar="FILE", help="show this record instead")
     parser.add_argument(
         "--out", type=Path, default=Path("bench-results"), metavar="DIR",
@@ -78,7 +79,7 @@ def _request(options: argparse.Namespace) -> "Request":
             check_takes(kernels[0], [dtype])
     if shapes:
         return Request(kernels, shapes, dtypes or usual_dtypes(kernels), [options.transposed])
-    return Request(kernels, shapes, dtypes, [True] if options.transposed else [])
+    return Request(kernels, shapes, dtypes, [True] if options.transposed else [], options.seed)
 
 
 def _own_files(options: argparse.Namespace) -> list[Path]:
@@ -136,6 +137,15 @@ def run(options: argparse.Namespace) -> int:
                 "--tune 要给核函数计时，所以需要 GPU，且不能与 --record 同时使用",
             )
         )
+    if options.seed is not None and (options.shape or options.record or not on_gpu()):
+        raise ValueError(
+            tr(
+                "--seed draws new shapes to time, so it needs a GPU, and no --shape, --record or "
+                "file of your own",
+                "--seed 会抽取新的形状来计时，所以需要 GPU，"
+                "且不能与 --shape、--record 或你自己的文件同时使用",
+            )
+        )
     options.out.mkdir(parents=True, exist_ok=True)  # fail now, not after the measuring
     own = _own_launches(files) if files else {}
 
@@ -175,24 +185,18 @@ def _new_folder(parent: Path) -> Path:
 
 
 def _measure(request: "Request", tuning: bool, own: dict[str, Any]) -> "Record":
-    import numpy as np
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
     from minfer import tune
     from minfer.backend import current_gpu
     from minfer.bench import runner
+    from minfer.bench.inputs import Inputs
     from minfer.bench.trials import Trial
 
-    trials = request.trials_on(current_gpu(), print)
+    trials, inputs = request.trials_on(current_gpu(), print), Inputs()
     console = Console(stderr=True)
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}"
-    console.print(
-        tr(
-            "Each kernel is compiled on first use, which takes a few seconds.",
-            "每个核函数首次使用时要先编译，各需几秒钟。",
-        )
-    )
     with Progress(*columns, console=console, transient=True) as progress:
         task = progress.add_task("", total=len(trials))
 
@@ -201,11 +205,8 @@ def _measure(request: "Request", tuning: bool, own: dict[str, Any]) -> "Record":
             progress.update(task, completed=done, description=str(work))
             if not console.is_terminal:
                 console.print(f"[{done + 1}/{len(trials)}] {work}")
-            if tuning and work.dtype == "float32":
-                m, n, k = work.shape
-                normal = np.random.default_rng(0).standard_normal
-                b = normal((n, k), np.float32).T if work.transposed else normal((k, n), np.float32)
-                tune(normal((m, k), np.float32), b)
+            if tuning:
+                tune(*inputs.of(work)[0][:2])
 
         return runner.run(trials, starting, own)
 

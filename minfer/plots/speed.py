@@ -15,6 +15,7 @@ from minfer.language import tr
 from minfer.ops.dtypes import DTYPES, label_of
 from minfer.ops.stages import STAGES
 from minfer.plots.alt_text import described, ends, listed
+from minfer.plots.shares import mapped, share_map
 from minfer.plots.style import (
     ALERT,
     MUTED,
@@ -310,4 +311,6 @@ def all_figures(record: Record) -> dict[str, Figure]:
             figures[f"roofline{suffix}"] = roofline(part)
         if len({result.shape for result in _squares(part)}) > 1:
             figures[f"sizes{suffix}"] = by_size(part)
+        if len(mapped(part, dtype, transposed)) > 10:
+            figures[f"shares{suffix}"] = share_map(part, dtype=dtype, transposed=transposed)
     return figures
