@@ -538,8 +538,13 @@ print(tr("equal to NumPy's product:", "与 NumPy 的结果一致："), right)
 # ## Level 3: a cp.async pipeline
 #
 # The same ring goes into level 2. Three slots take 96 KB. A block gets more than 48 KB only if the host has asked the driver for it, which Numba's own launch does not. [`@extended`](../../book/en/hopper.md), from `minfer`, has minfer launch the kernel and ask, on a GPU and on the simulator alike.
+#
+# The ring alone stops at half of cuBLAS, because the tensor cores still pause after every barrier. Two more changes shorten that pause.
+#
+# - **The fragments are read one step ahead**, into two sets that take turns, as in chapter 08. The barrier can then come *before* a tile's last step, whose 32 `mma`s cover the wait for the next tile's first fragments. The copies go in between the steps.
+# - **A thread works out its place in a tile only once.** In $A$'s tile, thread 37 starts at row 4, column 40. Its other chunks are 16, 32, … rows further down, where the swizzle is the same. `opaque(x)` is just `x`, but keeps the compiler from rearranging that sum, so each further address takes one addition.
 
-# %% [markdown] tags=["zh"] twin="92130f70"
+# %% [markdown] tags=["zh"] twin="b6a90331"
 # **动手试试**：下面每一种错误，只要复制碰巧够快，都能在 GPU 上通过测试。先说说模拟器会报告什么。
 #
 # 1. 等得不够：改成 `wait_copies(SLOTS - 1)`。
@@ -558,6 +563,11 @@ print(tr("equal to NumPy's product:", "与 NumPy 的结果一致："), right)
 # ## 第 3 级：cp.async 流水线
 #
 # 把同样的一圈槽位加进第 2 级。三个槽位共 96 KB。线程块要用超过 48 KB 的共享内存，主机必须事先向驱动程序申请，而 Numba 启动核函数时并不申请。`minfer` 里的 [`@extended`](../../book/zh/hopper.md) 让 minfer 来启动核函数并提出申请，在 GPU 和模拟器上都有效。
+#
+# 只加这圈槽位，速度止步于 cuBLAS 的一半，因为每过一次屏障，Tensor Core 仍要停顿一下。再做两处改动，可以缩短这段停顿。
+#
+# - **片段提前一步读取**，像第 08 章那样用两组寄存器轮换。这样屏障就能放在一个分块的最后一步**之前**，这一步的 32 条 `mma` 正好掩盖读取下一个分块第一批片段的延迟。复制则穿插在各步之间。
+# - **每个线程在分块里的位置只算一次**。在 $A$ 的分块里，37 号线程从第 4 行、第 40 列开始；它的其余各段依次往下 16 行、32 行……这些行的 swizzle 都一样。`opaque(x)` 的值就是 `x`，只是不让编译器改写这个式子，于是此后每个地址只需一次加法。
 
 # %%
 show.changes(swizzled_tiles, pipelined, context=2)
@@ -566,14 +576,14 @@ show.changes(swizzled_tiles, pipelined, context=2)
 so_far(levels, 3)
 
 # %% [markdown] tags=["en"]
-# On the recorded H100 run, level 2 is almost three times as fast as level 1, and the pipeline adds half as much again. That is still only about half of cuBLAS. Is something wrong with our kernel, or is this near the most that these instructions can do?
+# On the recorded H200 run, level 2 is almost three times as fast as level 1, and the pipeline adds more than half as much again. That is still under two thirds of cuBLAS. Is something wrong with our kernel, or is this near the most that these instructions can do?
 #
 # ## A prediction
 #
 # There are two ceilings to compare. The first is the speed of `mma` itself, which we can measure with a kernel that does nothing else and touches no memory.
 
-# %% [markdown] tags=["zh"] twin="2b497629"
-# 在 H100 的实测记录里，第 2 级的速度接近第 1 级的三倍，流水线又让它快了约五成，可仍然只有 cuBLAS 的一半左右。是我们的核函数有毛病，还是这几条指令本来就只能做到这样？
+# %% [markdown] tags=["zh"] twin="7e6b73bd"
+# 在 H200 的实测记录里，第 2 级的速度接近第 1 级的三倍，流水线又让它快了五成以上，可仍然不到 cuBLAS 的三分之二。是我们的核函数有毛病，还是这几条指令本来就只能做到这样？
 #
 # ## 做个预测
 #
@@ -674,7 +684,6 @@ print(LARGE.threads, tr("threads,", "个线程，"), LARGE.shared_bytes // 1024,
 #
 # | For | It does this | In |
 # |:--|:--|:--|
-# | The wait for `ldmatrix` | Reads the next step's fragments before it multiplies its own, as in chapter 08, and shares the copies out among the steps | `mainloop.py` |
 # | A transposed $B$, such as a layer's weights | Reads it with a plain `ldmatrix`. Tiles keep their layout, since `cp.async` can't transpose | `fragments.py` |
 # | Rows that are shorter or longer than 128 bytes | Changes the swizzle to match | `swizzle.py` |
 # | A T4, which has no `cp.async` | Fetches and stashes as in chapter 08, with two slots, and tiles half as deep | `copier.py` |
@@ -710,12 +719,11 @@ print(LARGE.threads, tr("threads,", "个线程，"), LARGE.shared_bytes // 1024,
 #
 # `minfer.gemm` takes float16 arrays as they are. We ask for a float32 result, so that only the sums' own rounding is left, and try sizes that fit no tile, with $B$ in both layouts.
 
-# %% [markdown] tags=["zh"] twin="2f0f36ad"
+# %% [markdown] tags=["zh"] twin="9a805f3c"
 # 它比第 3 级多了下面这些。文件都在 `minfer/kernels/tensor/` 里。
 #
 # | 针对 | 做法 | 文件 |
 # |:--|:--|:--|
-# | `ldmatrix` 的等待 | 像第 08 章那样，先读入下一步的片段，再做这一步的乘法，并把复制分摊到各步 | `mainloop.py` |
 # | 转置存放的 $B$，比如网络层的权重 | 用普通的 `ldmatrix` 读取。`cp.async` 不会转置，所以分块保持原来的布局 | `fragments.py` |
 # | 短于或长于 128 字节的行 | 相应地调整 swizzle | `swizzle.py` |
 # | 没有 `cp.async` 的 T4 | 像第 08 章那样先取数、再存数，只用两个槽位，分块的深度减半 | `copier.py` |

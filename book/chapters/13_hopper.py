@@ -22,7 +22,7 @@ from numpy import float16, float32, uint8, uint64
 import minfer
 from minfer import bench, cuda, plots, sim
 from minfer.backend import has_compiler
-from minfer.bench.trials import LAYERS, RAGGED, shape_name
+from minfer.bench.trials import shape_name
 from minfer.course import show
 from minfer.course.hgemm import persistent, pipelined, specialized, tma
 from minfer.course.hgemm.timing import race, so_far
@@ -30,11 +30,14 @@ from minfer.intrinsics import hopper as sm90
 from minfer.intrinsics import store4, unroll
 from minfer.kernels import hopper
 from minfer.kernels.registers import clear
-from minfer.kernels.tensor.config import F16, EpilogueConfig, WgmmaConfig
+from minfer.kernels.tensor.config import F16, EpilogueConfig, Loads, Sizes, WgmmaForm
 from minfer.kernels.tensor.tile_order import tile_at
 from minfer.ops.gemm import prepared
-from minfer.ops.tensor import run_wgmma
+from minfer.ops.tensor import wgmma_configs
+from minfer.ops.wgmma import run_wgmma
+from minfer.ops.wgmma_config import WgmmaConfig
 from minfer.plots.diagrams import hopper as diagrams
+from minfer.plots.diagrams import schedules
 from minfer.plots.kernel_pictures import pipeline_timeline
 
 minfer.set_language(tr("en", "zh"))
@@ -531,7 +534,7 @@ show.source(persistent.write_strip)
 so_far(levels, 6)
 
 # %% [markdown] tags=["en"]
-# On the recorded H100 run, the new instructions are the largest gain, and the two levels after them add about a sixth each. That brings a flat kernel of about a hundred lines level with cuBLAS. (Level 3 is slower here than in chapter 12's table. Compare speeds only within one run: the end of this chapter has the likely reason.)
+# On the recorded H200 run, the new instructions are the largest gain, and each of the two levels after them adds a tenth to a fifth. That brings a flat kernel of about a hundred lines level with cuBLAS. (Level 3 is slower here than in chapter 12's table. Compare speeds only within one run: the end of this chapter has the likely reason.)
 #
 # ## Clusters and multicast
 #
@@ -539,8 +542,8 @@ so_far(levels, 6)
 #
 # We pair two blocks whose tiles of $C$ lie one above the other. They need the same tile of $B$, and each asks for half of it on behalf of both.
 
-# %% [markdown] tags=["zh"] twin="739d56f8"
-# 在 H100 的实测记录里，换用新指令的收益最大，之后的两级又各快了约六分之一。就这样，一百行左右的核函数追平了 cuBLAS。（第 3 级在这里比第 12 章的表里慢。速度只能在同一次运行之内比较，可能的原因见本章末尾。）
+# %% [markdown] tags=["zh"] twin="afb04d08"
+# 在 H200 的实测记录里，换用新指令的收益最大，之后的两级又各快了一到两成。就这样，一百行左右的核函数追平了 cuBLAS。（第 3 级在这里比第 12 章的表里慢。速度只能在同一次运行之内比较，可能的原因见本章末尾。）
 #
 # ## 线程块簇与多播
 #
@@ -581,7 +584,7 @@ show.table([*head, tr("predicted TFLOP/s", "预测（TFLOP/s）")], table, ceili
 # %% [markdown] tags=["en"]
 # ## The stage: hopper
 #
-# `hopper` is level 6 with those clusters, made general by a factory: other types and sizes, $B$ in either layout, and chapter 11's epilogue. The timings from here on have $B$ transposed. In a cluster, `empty` counts the consumers of both blocks, and `sync_cluster` makes sure that both blocks' barriers exist before anybody arrives at one. The code is in `minfer/kernels/hopper.py`.
+# `hopper` is level 6 with those clusters, made general by a factory: other types, $B$ in either layout, and chapter 11's epilogue. $A$ and $B$ have a producer each, and the tiles' sizes come with the launch, for a reason that the end of this chapter gives. The timings from here on have $B$ transposed. In a cluster, `empty` counts the consumers of both blocks, and `sync_cluster` makes sure that both blocks' barriers exist before anybody arrives at one. The code is in `minfer/kernels/hopper.py`.
 #
 # All threads have the same number of registers, whatever their job. One of the SM's four schedulers has three of our warps, and its 16,384 registers give each of their threads 168: the 128 accumulators, and 40 for everything else. That is enough, with no fragments and no addresses to keep. (Kernels in C++ often let the producer hand registers to the consumers, with `setmaxnreg`.)
 #
@@ -612,10 +615,10 @@ show.table([*head, tr("predicted TFLOP/s", "预测（TFLOP/s）")], table, ceili
 #
 # Compiling needs no GPU. So wherever the compiler is installed, we can see what the kernel has become in PTX, NVIDIA's assembly language.
 
-# %% [markdown] tags=["zh"] twin="00b9d545"
+# %% [markdown] tags=["zh"] twin="afd1881b"
 # ## hopper 阶段
 #
-# `hopper` 就是第 6 级加上这样的线程块簇，再由工厂函数推广到其他类型和尺寸、$B$ 的两种布局，以及第 11 章的收尾运算。从这里开始，计时用的 $B$ 都是转置存放的。在簇里，`empty` 数的是两个线程块的消费者；`sync_cluster` 则保证在任何线程到达屏障之前，两个线程块的屏障都已初始化。代码在 `minfer/kernels/hopper.py` 里。
+# `hopper` 就是第 6 级加上这样的线程块簇，再由工厂函数推广到其他类型、$B$ 的两种布局，以及第 11 章的收尾运算。$A$ 和 $B$ 各有一个生产者；分块的尺寸则在启动时传入，原因见本章末尾。从这里开始，计时用的 $B$ 都是转置存放的。在簇里，`empty` 数的是两个线程块的消费者；`sync_cluster` 则保证在任何线程到达屏障之前，两个线程块的屏障都已初始化。代码在 `minfer/kernels/hopper.py` 里。
 #
 # 不管干什么活，每个线程的寄存器都一样多。SM 的四个调度器里，有一个要管我们的三个线程束，它的 16384 个寄存器分到每个线程是 168 个：128 个用作累加器，剩下 40 个留作他用。既没有片段，也没有地址要保存，这就够了。（C++ 写的核函数常用 `setmaxnreg` 让生产者把寄存器转让给消费者。）
 #
@@ -651,7 +654,7 @@ instructions = {
     "cp.async.bulk.tensor": tr("TMA: load or store a box", "TMA：读入或写出一个 box"),
     "mbarrier.try_wait": tr("wait at a barrier", "在屏障上等待"),
     "mbarrier.arrive": tr("arrive at a barrier", "到达屏障"),
-    "wgmma.mma_async": tr("multiply 64 × 256 × 16", "做 64 × 256 × 16 的乘法"),
+    "wgmma.mma_async": tr("multiply 64 × width × 16", "做 64 × 宽度 × 16 的乘法"),
     "ld.global": tr("a thread loads from global memory", "线程读全局内存"),
     "st.global": tr("a thread stores to global memory", "线程写全局内存"),
     "ld.shared": tr("a thread loads from shared memory", "线程读共享内存"),
@@ -660,16 +663,15 @@ instructions = {
 if has_compiler():
     from minfer.backend.compiler.build import compile_kernel
 
-    kernel = hopper.make_hopper(
-        F16, WgmmaConfig(256, slots=4, cluster=2), True, EpilogueConfig(), float16
-    )
+    kernel = hopper.make_hopper(F16, WgmmaForm(), EpilogueConfig(), float16)
     # Only the arguments' types matter. || 这里只用到参数的类型。
     a_map, C, X = (
         sm90.tensor_map(np.zeros((1, 64), float16), (1, 64)),
         np.zeros((1, 1), float16),
         np.zeros((1, 1), float32),
     )
-    arguments = a_map, a_map, a_map, np.int32(1), C, X, X, X, float32(1), float32(0)
+    numbers = [kind(*np.ones(len(kind._fields), np.int32)) for kind in (Sizes, Loads, Loads)]
+    arguments = *[a_map] * 6, *numbers, C, X, X, X, float32(1), float32(0)
     compiled = compile_kernel(kernel, arguments, (9, 0))
     contents = show.table(
         ["PTX", "", tr("times in the code", "出现次数")],
@@ -684,22 +686,22 @@ else:
 contents
 
 # %% [markdown] tags=["en"]
-# Here is a matrix product in which no thread ever loads anything. A handful of `wgmma`s are all of its arithmetic (more than four where the compiler has unrolled the loop), and the only values that threads handle are the results, on their way to shared memory.
+# Here is a matrix product in which no thread ever touches global memory. Its loop has four `wgmma`s, and there is a copy of that loop for each of 32 widths of a tile. The only values that threads handle are the sums.
 #
-# Now for what each idea is worth. The factory takes its sizes from a `WgmmaConfig`, so we can start from a plain pipeline and add one idea at a time. `run_wgmma` launches it, as `run_mma` did in chapter 12.
+# Now for what each idea is worth. A launch takes its sizes from a `WgmmaConfig`, so we can start from a plain pipeline and add one idea at a time. There, `band` counts rows of $C$, and `down=2` pairs the blocks. `run_wgmma` launches it, as `run_mma` did in chapter 12.
 
-# %% [markdown] tags=["zh"] twin="8ec0808c"
-# 整个矩阵乘法，竟没有一个线程读过数据。寥寥几条 `wgmma` 就是全部的运算（如果多于四条，那是因为编译器展开了循环），经过线程之手的只有送往共享内存的结果。
+# %% [markdown] tags=["zh"] twin="a73a907f"
+# 整个矩阵乘法，竟没有一个线程访问过全局内存。主循环里只有四条 `wgmma`，分块的 32 种宽度各有一份这样的循环。经过线程之手的只有累加的结果。
 #
-# 再来看每个想法各有多少收益。工厂函数的各项尺寸来自一个 `WgmmaConfig`，所以我们可以从最朴素的流水线出发，每次加一个想法。启动它的是 `run_wgmma`，用法与第 12 章的 `run_mma` 相同。
+# 再来看每个想法各有多少收益。每次启动的各项尺寸来自一个 `WgmmaConfig`，所以我们可以从最朴素的流水线出发，每次加一个想法。其中 `band` 以 $C$ 的行数计，`down=2` 表示线程块两两配对。启动它的是 `run_wgmma`，用法与第 12 章的 `run_mma` 相同。
 
 # %%
-versions = {  # the ring, and whether the grid is persistent || 环的尺寸，以及是否为持久化核函数
-    "2 slots": (WgmmaConfig(256, slots=2, cluster=1, band=1), False),
-    "4 slots": (WgmmaConfig(256, slots=4, cluster=1, band=1), False),
-    "persistent": (WgmmaConfig(256, slots=4, cluster=1, band=1), True),
-    "bands": (WgmmaConfig(256, slots=4, cluster=1, band=16), True),
-    "clusters": (WgmmaConfig(256, slots=4, cluster=2, band=16), True),
+versions = {
+    "2 slots": WgmmaConfig(128, 256, slots=2, band=128, persistent=False),
+    "4 slots": WgmmaConfig(128, 256, band=128, persistent=False),
+    "persistent": WgmmaConfig(128, 256, band=128),
+    "bands": WgmmaConfig(128, 256, band=16 * 128),
+    "clusters": WgmmaConfig(128, 256, down=2, band=16 * 128),
 }
 depths = 1024, 8192
 
@@ -720,7 +722,7 @@ def time_ideas(n=8192):
 
             def launch(stream, a=a, b=b, version=version):
                 with prepared(a, b, c, 1.0, 0.0, None, None, stream) as (problem, _):
-                    run_wgmma(problem, *version)
+                    run_wgmma(problem, version)
 
             c.copy_to_device(blank)
             launch(0)
@@ -839,11 +841,18 @@ show.table([*head, tr("% of the peak at that clock", "占该频率下峰值（%�
 #
 # There are two lessons for any benchmark here. Time a kernel on realistic data, since zeros and constants flatter it. (Chapter 12's `mma` alone multiplied ones, so that ceiling is, if anything, too high.) And compare kernels in the same run, taking turns, as `bench.beside` does.
 #
-# ## What limits it now
+# ## Why cubes flatter
 #
-# On large cubes, it seems, energy: for us and for cuBLAS alike. But cubes whose side is a power of two are our best case. Here is `kernel="auto"` on sizes that leave part-filled tiles, and on the products of a language model's layers. These figures are always those of the recorded run, and `minfer bench` measures yours.
+# A 4096 × 4096 $C$ has 512 of our tiles, and four waves on 132 SMs have room for 528. So 97% of the SMs' time is useful. The same goes for 2048 and 8192, simply because 132 is just over a power of two.
+#
+# A language model is not so obliging. Its $M$ is the length of the prompt, which can be anything.
+#
+# - 640 × 2048 has 5 × 8 = 40 tiles. They make one wave, in which 92 SMs do nothing.
+# - 1500 × 6144 has 12 × 24 = 288. Two waves take 264 of them, and a whole third wave goes by for the last 24.
+#
+# This rounding up to whole waves is called **wave quantisation**. The red line is what it leaves of a GPU, for every length of prompt. We come to the other line in a moment.
 
-# %% [markdown] tags=["zh"] twin="bfde8e87"
+# %% [markdown] tags=["zh"] twin="3c2af3dc"
 # 在实测记录里，输入全零时快得多，时钟频率也高得多。两次运行只有数值不同，而数值影响速度的已知途径是功耗：晶体管翻转才耗能，随机数正好让它们不停地翻转。GPU 的功耗一到上限，就靠降频来保证不再超出。
 #
 # 全零的那一行显示了这个核函数的本事：**按周期来算，Tensor Core 有八成以上的时间在工作**。其余的时间，一部分耗在排不满的最后一个波次上，一部分用于写出结果，这期间没有乘法在进行。
@@ -854,25 +863,144 @@ show.table([*head, tr("% of the peak at that clock", "占该频率下峰值（%�
 #
 # 由此得到两条经验，对任何基准测试都适用：一是要用接近真实的数据计时，全零或常数会让成绩虚高（第 12 章单独测 `mma` 时乘的全是 1，所以那个上限只会偏高）；二是比较核函数时，要像 `bench.beside` 那样，在同一次运行里让它们轮流上场。
 #
-# ## 现在的瓶颈
+# ## 方阵为什么让成绩虚高
 #
-# 在大方阵上，瓶颈看来是能耗，对我们和 cuBLAS 都一样。不过，边长为 2 的幂的方阵是对我们最有利的情形。下面再看 `kernel="auto"` 在另外两类形状上的表现：一类会留下填不满的分块，另一类是语言模型各层的乘法。这张表总是取自实测记录，想测自己的 GPU，请运行 `minfer bench`。
+# 4096 × 4096 的 $C$ 有 512 个分块，132 个 SM 跑四个波次能容纳 528 个，所以 SM 有 97% 的时间在做有用功。边长为 2048 和 8192 时也一样，原因很简单：132 恰好比 2 的幂大一点点。
+#
+# 语言模型可不会这么配合。它的 $M$ 是提示词的长度，多少都有可能。
+#
+# - 640 × 2048 有 5 × 8 = 40 个分块，只够一个波次，其间有 92 个 SM 无事可做。
+# - 1500 × 6144 有 12 × 24 = 288 个分块。两个波次算完 264 个，为了剩下的 24 个，还得再花整整一个波次。
+#
+# 这种向上凑整到整数个波次的现象叫作**波次量化**（wave quantization）。下图的红线是提示词取各种长度时，GPU 还剩多少有用的时间。另一条线稍后再讲。
+
 
 # %%
-recorded, table = bench.load(), []
-kinds = {tr("ragged", "不整齐"): (RAGGED, False), tr("a layer", "网络层"): (LAYERS, True)}
-for kind, (shapes, transposed) in kinds.items():
-    for shape in shapes:
-        result = recorded.find("auto", shape, dtype="float16", transposed=transposed)
-        share = round(100 * recorded.share(result))
-        table.append([shape_name(shape), kind, result.gflops / 1000, share])
-head = ["FP16, M×N×K", "", "TFLOP/s", tr("% of cuBLAS", "占 cuBLAS（%）")]
-show.table(head, table, recorded.origin)
+def useful(m, n, BM, BN, sms=132):
+    """The share of all SMs' time that goes into C. || 所有 SM 的时间里，用来计算 C 的比例。"""
+    waves = math.ceil(math.ceil(m / BM) * math.ceil(n / BN) / sms)
+    return m * n / (waves * sms * BM * BN)
+
+
+def with_best_width(m, n):
+    return max(useful(*c, 128, BN) for c in ((m, n), (n, m)) for BN in range(64, 257, 8))
+
+
+prompts = range(8, 2049, 8)
+lines = {
+    "128 × 256": [useful(m, 4096, 128, 256) for m in prompts],
+    tr("the best width", "最合适的宽度"): [with_best_width(m, 4096) for m in prompts],
+}
+schedules.useful_work(prompts, lines, 4096)
 
 # %% [markdown] tags=["en"]
-# Here we are behind cuBLAS on most shapes, and far behind on some. The worst have a small $C$. Take 416 × 1360: it has only 24 of our large tiles, for 132 SMs. We can only answer with narrower tiles, which reuse less, while cuBLAS has many more kernels to choose from, and can split $K$ among blocks. So on such shapes the limit is still that of chapters 09 and 10: too few blocks. (The shape with odd sizes is slow for another reason. TMA can't load its rows, so it runs on `tensor_core`.)
+# ### Stream-K, or narrower tiles
 #
-# On the large ones, each product has to cost less, and that means fewer bits. [Chapter 14](14_int8.ipynb) runs this same pipeline on 8-bit integers.
+# Take 9 tiles and 4 SMs. Whole tiles need three waves, where 9 / 4 = 2.25 would do. There are two ways to get there.
+
+# %% [markdown] tags=["zh"] twin="3a6daa60"
+# ### Stream-K，还是更窄的分块
+#
+# 假设有 9 个分块、4 个 SM。按完整的分块来分要三个波次，而理想情况下只需 9 / 4 = 2.25 个。想达到这个数，有两条路。
+
+# %%
+schedules.schedules()
+
+# %% [markdown] tags=["en"]
+# **Stream-K** (Osama and others, 2023) deals out steps along $K$ in place of tiles. SM 0 takes tiles 0 and 1, and the first quarter of tile 2. SM 1 does the rest of tile 2, and so on. That is even for any shape. But a shared tile's FP32 sums, 128 KB at our size, have to go through global memory from one SM to the other, and be added in a fixed order if every run is to give the same bits.
+#
+# **Narrower tiles** need no such exchange. At three quarters of the width there are 12 tiles, which fill three shorter waves. 1500 × 6144 is like that: in tiles of 128 × 192, it has 12 × 32 = 384, and three waves have room for 396. `wgmma` takes any multiple of 8 as its width, so there is much to choose from. That is the other line in the plot above. It leaves stream-K little to gain, so `hopper` goes this way, and has three more choices:
+#
+# - **Swapped operands.** A tile's rows come in 64s, so $M = 200$ wastes 56 of 256. But $C^T = B^T A^T$, and there the 200 is a width.
+# - **Tiles of 64 rows**, with one consumer, for a small $C$. Small tiles reuse less, so up to eight blocks can share theirs by multicast.
+# - **Split-K within a cluster**, for when even that leaves SMs idle. It is [chapter 09](09_split_k.ipynb)'s idea, but the blocks send their sums straight to each other's shared memory, so it takes no second launch.
+#
+# A cost model like chapter 10's ranks the combinations, by their waves, steps and bytes. `wgmma_configs` lists them, the best first. Let's allow one choice after the other, on four products from Llama's layers.
+
+# %% [markdown] tags=["zh"] twin="05e9e60b"
+# **Stream-K**（Osama 等，2023）分配的不是分块，而是沿 $K$ 的步。0 号 SM 负责分块 0、分块 1，以及分块 2 的前四分之一；1 号 SM 接着算完分块 2，依此类推。不管什么形状，这样都能分得很均匀。代价是，两个 SM 合算的分块，其 FP32 部分和（按我们的尺寸是 128 KB）要经全局内存从一个 SM 传给另一个；想让每次运行的结果逐位相同，还得按固定的顺序相加。
+#
+# **更窄的分块**不需要这种交换。宽度缩到四分之三，分块就变成 12 个，正好排满三个较短的波次。1500 × 6144 就是这种情形：改用 128 × 192 的分块，共有 12 × 32 = 384 个，而三个波次能容纳 396 个。`wgmma` 的宽度可以是 8 的任意倍数，挑选的余地很大，前面图中的另一条线就是这样得来的。stream-K 能再多得的已经很少，所以 `hopper` 走的是这条路，此外还有三种选择：
+#
+# - **交换两个操作数**。分块的行数以 64 为单位，所以 $M = 200$ 时，256 行里要浪费 56 行。但 $C^T = B^T A^T$，这样一换，200 就成了宽度。
+# - **64 行的分块**，只用一个消费者，适合较小的 $C$。分块小了复用就少，所以最多可以让八个线程块通过多播共用分块。
+# - **线程块簇内的 split-K**，用于这样仍有 SM 闲着的情形。思路来自[第 09 章](09_split_k.ipynb)，只是各线程块把部分和直接送进对方的共享内存，不必再启动一次核函数。
+#
+# 一个类似第 10 章的代价模型，根据波次、步数和字节数给各种组合排序；`wgmma_configs` 会把它们从好到差列出来。下面取 Llama 各层里的四个乘法，把这些选择逐个放开。
+
+
+# %%
+shapes = (96, 2048, 8192), (200, 3072, 2048), (640, 2048, 8192), (1500, 6144, 4096)
+allowed = {  # what each step may choose from || 每一步可以从哪些配置里挑选
+    "widths": lambda c: c.BM == 128 and not c.swapped and c.cluster == 1,
+    "rows": lambda c: c.cluster == 1,
+    "multicast": lambda c: c.splits == 1,
+    "splits": lambda c: True,
+}
+
+
+def time_shapes():
+    shares = {}
+    for m, n, k in shapes:
+        A, B = operands(m, k)[0], operands(n, k)[1]
+        a, b, c = cuda.to_device(A), cuda.to_device(B), cuda.device_array((m, n), float16)
+        with prepared(a, b, c, 1.0, 0.0, None, None, 0) as (problem, _):
+            ranked = list(wgmma_configs(problem))
+        configs = {name: next(filter(test, ranked)) for name, test in allowed.items()}
+        contenders = {"cuBLAS": lambda stream, a=a, b=b, c=c: bench.cublas_gemm(a, b, c, stream)}
+        for name, config in {"fixed": WgmmaConfig(128, 256), **configs}.items():
+
+            def launch(stream, a=a, b=b, c=c, config=config):
+                with prepared(a, b, c, 1.0, 0.0, None, None, stream) as (problem, _):
+                    run_wgmma(problem, config)
+
+            c.copy_to_device(np.full((m, n), np.nan, float16))
+            launch(0)
+            assert np.allclose(c.copy_to_host()[-1], A[-1].astype(float32) @ B, atol=0.3)
+            contenders[name] = launch
+        seconds = bench.beside(contenders)
+        shares |= {f"{name} {m}": seconds["cuBLAS"] / each for name, each in seconds.items()}
+    return shares
+
+
+shares = bench.experiment("13_shapes", time_shapes, needs="hopper")
+labels = {
+    "fixed": "128 × 256",
+    "widths": tr("+ any width", "+ 任意宽度"),
+    "rows": tr("+ 64 rows, or swapped", "+ 64 行或交换"),
+    "multicast": tr("+ multicast", "+ 多播"),
+    "splits": "+ split-K",
+}
+table = [
+    [label, *(round(100 * shares[f"{name} {m}"]) for m, _, _ in shapes)]
+    for name, label in labels.items()
+]
+show.table([tr("% of cuBLAS", "占 cuBLAS（%）"), *map(shape_name, shapes)], table, shares.origin)
+
+# %% [markdown] tags=["en"]
+# On the recorded run, the kernel that matched cuBLAS on cubes gets a sixth to three quarters of its speed here, and the choice of width wins most of that back. Split-K matters only for the smallest $C$. Some rows are slower than the one above: with more to choose from, a model can also choose worse. `minfer.tune` times its favourites instead.
+#
+# ## What limits it now
+#
+# Four shapes that we picked prove little. So `minfer bench` draws its own from a seed: the layers of five models with prompts of any length, and sizes that are wholly random. The cost model was fitted to other shapes. These maps are always those of the recorded run, and `minfer bench --seed 7` draws new ones for your GPU.
+
+# %% [markdown] tags=["zh"] twin="5cfa5d3e"
+# 在实测记录里，那个在方阵上追平了 cuBLAS 的核函数，到这里只有 cuBLAS 的六分之一到四分之三；光是挑选宽度，就追回了大部分差距。split-K 只对最小的那个 $C$ 有用。有的行比上一行还慢：可选的多了，模型也可能选错。`minfer.tune` 则会给模型最看好的那些配置实际计时。
+#
+# ## 现在的瓶颈
+#
+# 自己挑的四个形状说明不了多少问题，所以 `minfer bench` 用随机种子来抽取形状：一类是五个模型的各层配上任意长度的提示词，另一类的尺寸完全随机。代价模型是用别的形状拟合的。下面两幅图总是取自实测记录；运行 `minfer bench --seed 7`，可以在你的 GPU 上另抽一批。
+
+# %%
+plots.share_map(bench.load(), dtype="bfloat16", transposed=True)
+
+# %%
+plots.share_map(bench.load(), dtype="float16")
+
+# %% [markdown] tags=["en"]
+# We are ahead on small products, where starting and ending a kernel is much of the time, and about level on large layers. We are behind on some large random shapes. Their rows don't start on 128-byte boundaries, so every row of a box takes two cache lines, and the best tile is harder to predict.
+#
+# On large products the limit seems to be energy, for us and for cuBLAS alike. So each multiplication has to cost less, and that means fewer bits. [Chapter 14](14_int8.ipynb) runs this same pipeline on 8-bit integers.
 #
 # ## Exercises
 #
@@ -897,10 +1025,10 @@ show.table(head, table, recorded.origin)
 #
 # Stuck, or joining late? `minfer reset my_hgemm --level 5` starts you from level 4's answer, and keeps your work in `set-aside/`.
 
-# %% [markdown] tags=["zh"] twin="edefb50a"
-# 在这些形状上，我们大多落后于 cuBLAS，有几个还差得很远。表现最差的那几个，$C$ 都很小。以 416 × 1360 为例，它只有 24 个大分块，SM 却有 132 个。我们只能改用窄一些的分块，复用也就少了；cuBLAS 可选的核函数则多得多，还能把 $K$ 分给多个线程块。所以在这类形状上，瓶颈仍是第 09、10 章讲过的那一个：线程块太少。（尺寸为奇数的那个形状则另有原因：TMA 搬不了它的行，只能由 `tensor_core` 来算。）
+# %% [markdown] tags=["zh"] twin="0107cc32"
+# 乘法规模小的时候，核函数的启动和收尾占了不少时间，我们领先；在较大的网络层上，双方大致持平。落后的是一些较大的随机形状：它们的行首没有按 128 字节对齐，box 的每一行都要跨两个缓存行，哪种分块最好也更难预测。
 #
-# 至于大矩阵，想再快就得让每次乘法更省电，也就是用更少的位。[第 14 章](14_int8.ipynb)会让这同一条流水线去算 8 位整数。
+# 对大矩阵来说，瓶颈看来是能耗，我们和 cuBLAS 都一样。想再快，就得让每次乘法更省电，也就是用更少的位。[第 14 章](14_int8.ipynb)会让这同一条流水线去算 8 位整数。
 #
 # ## 练习
 #

@@ -454,10 +454,10 @@ show.source(int8_stage, "S8 =")
 show.source(epilogue.dequantize)
 
 # %%
-show.source(epilogue.make_finish_strip, "value = dequantize(", "activate(")
+show.source(epilogue.make_epilogue, "scales = (", "activate(")
 
 # %% [markdown] tags=["en"]
-# A lane's sums lie in two rows of $C$, eight apart, and `upper` and `lower` are those rows' scales.
+# A lane's sums lie in two rows of $C$, eight apart, and `held[1, down]` has those rows' scales. (`swapped` is for when `hopper` computes the transpose of $C$.)
 #
 # - **The sum is converted first**, because Numba would multiply an int32 by a float32 in float64. Only here can a large sum lose its last bits, and only once.
 # - **One scale in all** is an array with a stride of 0, so per-tensor and per-channel are the same kernel.
@@ -467,8 +467,8 @@ show.source(epilogue.make_finish_strip, "value = dequantize(", "activate(")
 #
 # A word of $B$'s fragment is four neighbours along K. If $B$ is stored transposed, as a layer's weights are, they are neighbours in memory too. If it is row-major, FP16 had `ldmatrix_trans` to turn the tile round. But that instruction moves 16 bits at a time, which is now a *pair* of columns. So each lane gets two columns interleaved, and `pick_bytes` sorts them out: each hexadecimal digit of its last argument chooses one of the eight bytes of the other two.
 
-# %% [markdown] tags=["zh"] twin="c6716ab8"
-# 每个线程算出的和分属 $C$ 的两行，行号相差 8，`upper` 和 `lower` 就是这两行的缩放因子。
+# %% [markdown] tags=["zh"] twin="6a27dc0d"
+# 每个线程算出的和分属 $C$ 的两行，行号相差 8，`held[1, down]` 就是这两行的缩放因子。（`swapped` 对应 `hopper` 计算 $C$ 的转置的情形。）
 #
 # - **先转换总和**，因为在 Numba 里，int32 乘以 float32 是按 float64 算的。很大的和只有在这里才可能丢掉末尾几位，而且只丢这一次。
 # - **只有一个缩放因子**时，传入的是步长为 0 的数组，所以逐张量和逐通道用的是同一个核函数。
@@ -643,16 +643,16 @@ show.table(["", "4096³, µs", gain, "1 × 8192 × 8192, µs", gain], rows, time
 #
 # Dequantising is about free: it adds a little arithmetic, and saves half of the stores. The layout is not. With a row-major $B$ the large product falls back from `wgmma` to `mma`, and has $B$'s bytes to sort out as well. The two together cost about half its speed, which leaves it both less accurate and slower than FP16.
 #
-# Rows must still be a multiple of 16 bytes long, and that now takes 16 values: $K = 1000$ was fine in FP16, and isn't in INT8. Here is the stage on the shapes from the end of chapter 13, again from the recorded run. (cuBLAS's INT8 refuses 4097 × 4095 × 4093.)
+# Rows must still be a multiple of 16 bytes long, and that now takes 16 values: $K = 1000$ was fine in FP16, and isn't in INT8. Here is the stage on some ragged sizes and on layers of Llama, from the recorded run.
 
-# %% [markdown] tags=["zh"] twin="f9dc4f7f"
+# %% [markdown] tags=["zh"] twin="43ec1d37"
 # ## 预测准吗
 #
 # 从 H200 的实测记录看，是准的：在两种形状上，INT8 的速度都略低于 FP16 的两倍；在大矩阵上与 cuBLAS 相差不多。两种形状受益的原因不同，一个是指令少了一半，另一个是字节少了一半。
 #
 # 反量化几乎不花时间：它多做了一点运算，却省下一半的写入。布局的影响却很大。$B$ 是行主序时，大矩阵乘法从 `wgmma` 退回到 `mma`，还得整理 $B$ 的字节。两者加在一起，速度掉了大约一半，结果比 FP16 还慢，精度和速度两头都吃亏。
 #
-# 每行的长度仍须是 16 字节的倍数，而 16 字节现在是 16 个值：$K = 1000$ 在 FP16 里没问题，在 INT8 里就不行了。下面是这个阶段在第 13 章末尾那些形状上的表现，同样取自实测记录。（cuBLAS 的 INT8 不接受 4097 × 4095 × 4093。）
+# 每行的长度仍须是 16 字节的倍数，而 16 字节现在是 16 个值：$K = 1000$ 在 FP16 里没问题，在 INT8 里就不行了。下面是这个阶段在几个不整齐的尺寸和 Llama 各层上的表现，取自实测记录。
 
 # %%
 recorded, rows = bench.load(), []
@@ -664,7 +664,7 @@ head = ["INT8, M×N×K", "K % 16", "TOP/s", tr("% of cuBLAS", "占 cuBLAS（%）
 show.table(head, rows, recorded.origin)
 
 # %% [markdown] tags=["en"]
-# Where $K$ is a multiple of 16, as in all the layers' shapes, we are close to cuBLAS. Where it isn't, neither TMA nor our 16-byte copies can move the rows, so we gather them byte by byte, and fall far behind. **Pad $K$ with zeros to a multiple of 16.**
+# Where $K$ is a multiple of 16, as in all the layers' shapes, we are ahead of cuBLAS. Where it isn't, neither TMA nor our 16-byte copies can move the rows, so we gather them byte by byte, and fall far behind. **Pad $K$ with zeros to a multiple of 16.**
 #
 # ## What limits it now
 #
@@ -687,8 +687,8 @@ show.table(head, rows, recorded.origin)
 #
 # </details>
 
-# %% [markdown] tags=["zh"] twin="95f80534"
-# $K$ 是 16 的倍数时（网络层的那些形状都是），我们与 cuBLAS 相差不多。否则，TMA 和我们的 16 字节复制都搬不了这些行，只能逐字节读取，速度也就远远落后。**请给 $K$ 补零，凑成 16 的倍数**。
+# %% [markdown] tags=["zh"] twin="51fd186b"
+# $K$ 是 16 的倍数时（网络层的那些形状都是），我们比 cuBLAS 还快。否则，TMA 和我们的 16 字节复制都搬不了这些行，只能逐字节读取，速度也就远远落后。**请给 $K$ 补零，凑成 16 的倍数**。
 #
 # ## 现在的瓶颈
 #

@@ -536,7 +536,7 @@ products = bench.experiment("16_products", all_products, needs="tensor_core")
 diagrams.beside_cublas(products, shapes, [1, 128])
 
 # %% [markdown] tags=["en"]
-# On the recorded H200 run a layer's products take a few microseconds each, almost whatever their size. For one token our GEMV, compiled for its one K, is well ahead. For 128 tokens cuBLAS is a little ahead. But even our GEMM takes far less time for 128 tokens than 128 GEMVs would: that is why the prompt goes through together. Only the product for the logits is large enough to be bound by bandwidth, and there the two are level.
+# On the recorded H200 run a layer's products take a few microseconds each, almost whatever their size. For one token our GEMV, compiled for its one K, is well ahead. For 128 tokens our GEMM is a little ahead too, and it takes far less time for 128 tokens than 128 GEMVs would: that is why the prompt goes through together. Only the product for the logits is large enough to be bound by bandwidth, and there the two are level.
 #
 # ### Beside PyTorch
 #
@@ -544,8 +544,8 @@ diagrams.beside_cublas(products, shapes, [1, 128])
 #
 # We race at our model's sizes, and at those of Llama 3.2 1B and Llama 3.1 8B. That needs PyTorch, a large GPU and time to compile, so this cell always shows the recorded run. `python -m minfer.bench.decoding` repeats it on your GPU. The text has 32 tokens to begin with, and a ratio above 1 means that we are faster.
 
-# %% [markdown] tags=["zh"] twin="b629ba0a"
-# 在 H200 的实测记录里，一层中的各个乘法都只要几微秒，与大小关系不大。我们的 GEMV 是针对具体的 K 编译的，在只有一个词元时明显领先；有 128 个词元时，cuBLAS 略快一些。但即便是我们的 GEMM，算 128 个词元也比做 128 次 GEMV 快得多，所以提示词要合在一起算。只有求 logit 的那次乘法大到会受带宽限制，这一项双方持平。
+# %% [markdown] tags=["zh"] twin="de6d1fae"
+# 在 H200 的实测记录里，一层中的各个乘法都只要几微秒，与大小关系不大。我们的 GEMV 是针对具体的 K 编译的，在只有一个词元时明显领先；有 128 个词元时，我们的 GEMM 也略快一些，而且用它算 128 个词元比做 128 次 GEMV 快得多，所以提示词要合在一起算。只有求 logit 的那次乘法大到会受带宽限制，这一项双方持平。
 #
 # ### 与 PyTorch 对比
 #

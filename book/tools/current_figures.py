@@ -1,4 +1,4 @@
-"""Copies the shipped record's figures into the manual and the READMEs, and draws their plot.
+"""Copies the shipped record's figures into the manual and the READMEs, and draws their plots.
 
 Run it after replacing minfer/bench/record.json. It rewrites what stands between
 `<!-- figures: NAME -->` and `<!-- end -->`, and nothing else.
@@ -19,7 +19,8 @@ from minfer.bench import decoding as decoding_race
 from minfer.bench.experiments import recording
 from minfer.bench.mlp import table as mlp_table
 from minfer.bench.record import CUBLAS
-from minfer.bench.trials import LAYERS, RAGGED, Shape, Work, shape_name
+from minfer.bench.shapes import layer_shapes, random_shapes
+from minfer.bench.trials import LAYERS, RAGGED, Shape, Work, kind_name, shape_name
 from minfer.estimator import timings
 from minfer.language import tr
 from minfer.ops.dtypes import label_of
@@ -46,28 +47,30 @@ def _share(record: bench.Record, results: list[bench.Result], shapes: Sequence[S
 
 def headline(record: bench.Record) -> str:
     rows = []
-    for kernel, dtype, cubes in (
-        ("auto", "float32", SQUARES),
-        ("auto", "float16", SQUARES),
-        ("int8", "int8", SQUARES[2:]),  # on smaller ones, cuBLAS picks a slow algorithm
+    for name, kernel, dtypes, layers, others, cubes in (
+        ("FP32", "auto", ["float32"], LAYERS, random_shapes(), SQUARES),
+        ("FP16, BF16", "auto", ["float16", "bfloat16"], layer_shapes(), random_shapes(), SQUARES),
+        # cuBLAS's INT8 is at its best only with B transposed, and from 4096³ on.
+        (tr("INT8, B transposed", "INT8，B 转置"), "int8", ["int8"], LAYERS, RAGGED, SQUARES[2:]),
     ):
-        transposed = dtype == "int8"  # the only layout in which cuBLAS's INT8 is at its best
+        transposed = kernel == "int8"
         results = [
             result
             for result in record.results
-            if (result.kernel, result.dtype) == (kernel, dtype) and result.transposed >= transposed
+            if result.kernel == kernel
+            and result.dtype in dtypes
+            and result.transposed >= transposed
         ]
-        speed = record.find(kernel, HEADLINE, dtype=dtype, transposed=transposed).gflops / 1000
-        name = label_of(dtype) + tr(", B transposed", "，B 转置") * transposed
+        speed = record.find(kernel, HEADLINE, dtype=dtypes[0], transposed=transposed).gflops / 1000
         unit = "TOP/s" if transposed else "TFLOP/s"
-        shares = [_share(record, results, shapes) for shapes in (cubes, RAGGED, LAYERS)]
-        rows.append([name, f"{speed:,.{int(speed < 100)}f} {unit}", *shares])
+        shares = [_share(record, results, shapes) for shapes in (layers, others, cubes)]
+        rows.append([name, *shares, f"{speed:,.{int(speed < 100)}f} {unit}"])
     head = [
         tr(f"`minfer.gemm` on an {record.gpu}", f"{record.gpu} 上的 `minfer.gemm`"),
-        tr("At 4096³", "4096³ 下的速度"),
+        tr("Models' layers", "模型各层的形状"),
+        tr("Random shapes", "随机形状"),
         tr("Power-of-two cubes", "边长为 2 的幂的方阵"),
-        tr("Ragged shapes", "不规整的形状"),
-        tr("Llama's layers", "Llama 各层的形状"),
+        tr("At 4096³", "4096³ 下的速度"),
     ]
     m = recording(decoding_race.NAME)
 
@@ -80,12 +83,17 @@ def headline(record: bench.Record) -> str:
     short, long, prefill = span(works[:1]), span(works[1:2]), span(works[2:])
     return f"{_table(head, rows)}\n\n" + tr(
         "Percentages are of cuBLAS's speed: the geometric mean, with the worst shape in brackets. "
-        "The cubes run from 1024³ to 8192³, and for INT8 from 4096³."
+        "The layers are 40 products of 1B to 8B models in BF16, with prompts of 1 to 2,048 tokens, "
+        "and six in the other types. The 30 random shapes go up to 8,192. INT8 has three ragged "
+        "ones instead, whose K is no multiple of 16. The cubes run from 1024³ to 8192³, and for "
+        "INT8 from 4096³."
         f"\n\nOn an {m.gpu}, a language model of 135M weights decodes {ours:,.0f} tokens a second "
         "after a short prompt. Beside compiled PyTorch under a CUDA graph, models of 135M to 8B "
         f"decode {short} times as fast there, and {long} times after 8,000 tokens. They read "
         f"prompts of 2,048 and 8,000 tokens {prefill} times as fast as its ordinary kernels do.",
         "百分比是相对 cuBLAS 的速度，取各形状的几何平均；括号里是其中的最低值。"
+        "BF16 测了 1B 到 8B 模型各层的 40 个乘法，提示词长 1 到 2,048 个词元；其他类型各测 6 个。"
+        "随机形状共 30 个，边长最大 8,192；INT8 测的则是 3 个不规整的形状，K 不是 16 的倍数。"
         "方阵从 1024³ 到 8192³，INT8 从 4096³ 起。"
         f"\n\n在 {m.gpu} 上，提示词较短时，135M 参数的语言模型每秒可解码 {ours:,.0f} 个词元。"
         "与经过编译、使用 CUDA 图的 PyTorch 相比，135M 到 8B 的模型此时的解码速度是它的 "
@@ -100,6 +108,25 @@ def machine(record: bench.Record) -> str:
         f"{record.origin}, by `minfer bench`. Driver {record.driver}; {tools}.",
         f"{record.origin}，由 `minfer bench` 测得。驱动 {record.driver}；{tools}。",
     )
+
+
+def drawn(record: bench.Record) -> str:
+    rows = []
+    for name, shapes, dtype, transposed in (
+        (tr("Models' layers", "模型的各层"), layer_shapes(), "bfloat16", True),
+        (tr("Random", "随机"), random_shapes(), "float16", False),
+        (tr("Random", "随机"), random_shapes(), "float32", False),
+    ):
+        results = [record.find("auto", x, dtype=dtype, transposed=transposed) for x in shapes]
+        mean = statistics.geometric_mean(map(record.share, results))
+        ends = (pick(results, key=record.share) for pick in (min, max))
+        cells = [f"{record.share(r):.0%} ({shape_name(r.shape)})" for r in ends]
+        rows.append([name, kind_name(dtype, transposed), f"{mean:.0%}", *cells])
+    head = tr(
+        "Shapes|Type|Of cuBLAS, geometric mean|Worst|Best",
+        "形状|类型|相对 cuBLAS（几何平均）|最低|最高",
+    )
+    return _table(head.split("|"), rows)
 
 
 def stages(record: bench.Record) -> str:
@@ -131,16 +158,18 @@ def _times(record: bench.Record, results: list[bench.Result], layouts: bool) -> 
 
 
 def shapes(record: bench.Record) -> str:
-    fp32 = [result for result in record.results if result.dtype == "float32"]
+    fp32 = [r for r in record.results if r.dtype == "float32" and r.shape not in random_shapes()]
     return _times(
         record, [r for r in fp32 if r.kernel == ("fused" if r.epilogue else "auto")], True
     )
 
 
 def half_shapes(record: bench.Record) -> str:
-    """`auto` in FP16, on what `tensor_stages` leaves out."""
+    """`auto` in FP16, on what `tensor_stages` and `drawn` leave out."""
     chosen = [r for r in record.results if (r.kernel, r.dtype) == ("auto", "float16")]
-    return _times(record, [r for r in chosen if r.shape not in SQUARES[1:]], True)
+    return _times(
+        record, [r for r in chosen if r.shape not in (*SQUARES[1:], *random_shapes())], True
+    )
 
 
 def tensor_stages(record: bench.Record) -> str:
@@ -205,6 +234,7 @@ BLOCKS: dict[str, Callable[[bench.Record], str]] = {
     for block in (
         headline,
         machine,
+        drawn,
         stages,
         shapes,
         tensor_stages,
@@ -234,6 +264,8 @@ def main() -> None:
         for page in PAGES[language]:
             page.write_text(filled(page, language), encoding="utf-8", newline="\n")
         plots.bars(bench.load(), HEADLINE).savefig(ROOT / "book" / language / "stages.png")
+        shares = plots.share_map(bench.load(), dtype="bfloat16", transposed=True)
+        shares.savefig(ROOT / "book" / language / "shares.png")
     for page in in_step:  # both editions changed alike
         page.write_text(twins.renewed(page), encoding="utf-8", newline="\n")
 
