@@ -539,12 +539,12 @@ print(tr("equal to NumPy's product:", "与 NumPy 的结果一致："), right)
 #
 # The same ring goes into level 2. Three slots take 96 KB. A block gets more than 48 KB only if the host has asked the driver for it, which Numba's own launch does not. [`@extended`](../../book/en/hopper.md), from `minfer`, has minfer launch the kernel and ask, on a GPU and on the simulator alike.
 #
-# The ring alone stops at half of cuBLAS, because the tensor cores still pause after every barrier. Two more changes shorten that pause.
+# With the ring alone, the tensor cores still pause after every barrier. Two more changes shorten that pause.
 #
 # - **The fragments are read one step ahead**, into two sets that take turns, as in chapter 08. The barrier can then come *before* a tile's last step, whose 32 `mma`s cover the wait for the next tile's first fragments. The copies go in between the steps.
-# - **A thread works out its place in a tile only once.** In $A$'s tile, thread 37 starts at row 4, column 40. Its other chunks are 16, 32, … rows further down, where the swizzle is the same. `opaque(x)` is just `x`, but keeps the compiler from rearranging that sum, so each further address takes one addition.
+# - **A thread works out its place in a tile only once.** In $A$'s tile, thread 37 starts at row 4, column 40. Its other chunks are 16, 32, … rows further down, where the swizzle is the same. `mine` is the matrix from that first chunk on, and `height` is how many of its rows exist (none past the right edge). So each chunk takes one addition, `at + down * width`, and one comparison. `opaque(x)` is just `x`, but keeps the compiler from taking those two apart again.
 
-# %% [markdown] tags=["zh"] twin="b6a90331"
+# %% [markdown] tags=["zh"] twin="a84fb657"
 # **动手试试**：下面每一种错误，只要复制碰巧够快，都能在 GPU 上通过测试。先说说模拟器会报告什么。
 #
 # 1. 等得不够：改成 `wait_copies(SLOTS - 1)`。
@@ -564,13 +564,13 @@ print(tr("equal to NumPy's product:", "与 NumPy 的结果一致："), right)
 #
 # 把同样的一圈槽位加进第 2 级。三个槽位共 96 KB。线程块要用超过 48 KB 的共享内存，主机必须事先向驱动程序申请，而 Numba 启动核函数时并不申请。`minfer` 里的 [`@extended`](../../book/zh/hopper.md) 让 minfer 来启动核函数并提出申请，在 GPU 和模拟器上都有效。
 #
-# 只加这圈槽位，速度止步于 cuBLAS 的一半，因为每过一次屏障，Tensor Core 仍要停顿一下。再做两处改动，可以缩短这段停顿。
+# 如果只加这圈槽位，每过一次屏障，Tensor Core 仍要停顿一下。再做两处改动，可以缩短这段停顿。
 #
 # - **片段提前一步读取**，像第 08 章那样用两组寄存器轮换。这样屏障就能放在一个分块的最后一步**之前**，这一步的 32 条 `mma` 正好掩盖读取下一个分块第一批片段的延迟。复制则穿插在各步之间。
-# - **每个线程在分块里的位置只算一次**。在 $A$ 的分块里，37 号线程从第 4 行、第 40 列开始；它的其余各段依次往下 16 行、32 行……这些行的 swizzle 都一样。`opaque(x)` 的值就是 `x`，只是不让编译器改写这个式子，于是此后每个地址只需一次加法。
+# - **每个线程在分块里的位置只算一次**。在 $A$ 的分块里，37 号线程从第 4 行、第 40 列开始；它负责的其余各段分别在下方 16 行、32 行……处，这些行的 swizzle 都一样。`mine` 是矩阵里从第一段开始的那部分，`height` 是它实际存在的行数（越过右边缘时为 0）。于是每一段只需一次加法 `at + down * width` 和一次比较。`opaque(x)` 的值就是 `x`，只是不让编译器把这两步重新拆开。
 
 # %%
-show.changes(swizzled_tiles, pipelined, context=2)
+show.changes(swizzled_tiles, pipelined, context=4)
 
 # %%
 so_far(levels, 3)
@@ -676,7 +676,7 @@ show.table(
 # `tensor_core` 是第 3 级的通用版本，像第 11 章那样由工厂函数生成。它的尺寸由 `MmaConfig` 给出，较小的矩阵会用比下面更小的分块。分块的深度以字节为单位，因为同一份代码还要用于 BF16，以及[第 14 章](14_int8.ipynb)的 INT8。
 
 # %%
-print(LARGE)
+print(repr(LARGE))
 print(LARGE.threads, tr("threads,", "个线程，"), LARGE.shared_bytes // 1024, "KB")
 
 # %% [markdown] tags=["en"]

@@ -22,6 +22,7 @@ from numpy import float16, float32, uint8, uint64
 import minfer
 from minfer import bench, cuda, plots, sim
 from minfer.backend import has_compiler
+from minfer.bench.shapes import random_shapes
 from minfer.bench.trials import shape_name
 from minfer.course import show
 from minfer.course.hgemm import persistent, pipelined, specialized, tma
@@ -584,7 +585,7 @@ show.table([*head, tr("predicted TFLOP/s", "预测（TFLOP/s）")], table, ceili
 # %% [markdown] tags=["en"]
 # ## The stage: hopper
 #
-# `hopper` is level 6 with those clusters, made general by a factory: other types, $B$ in either layout, and chapter 11's epilogue. $A$ and $B$ have a producer each, and the tiles' sizes come with the launch, for a reason that the end of this chapter gives. The timings from here on have $B$ transposed. In a cluster, `empty` counts the consumers of both blocks, and `sync_cluster` makes sure that both blocks' barriers exist before anybody arrives at one. The code is in `minfer/kernels/hopper.py`.
+# `hopper` is level 6 with those clusters, made general by a factory: other types, $B$ in either layout, and chapter 11's epilogue. $A$ and $B$ have a producer each, and the tiles' sizes come with the launch, for a reason that the end of this chapter gives. What TMA can't address, it hands to `tensor_core`. The timings from here on have $B$ transposed, unless they say otherwise. In a cluster, `empty` counts the consumers of both blocks, and `sync_cluster` makes sure that both blocks' barriers exist before anybody arrives at one. The code is in `minfer/kernels/hopper.py`.
 #
 # All threads have the same number of registers, whatever their job. One of the SM's four schedulers has three of our warps, and its 16,384 registers give each of their threads 168: the 128 accumulators, and 40 for everything else. That is enough, with no fragments and no addresses to keep. (Kernels in C++ often let the producer hand registers to the consumers, with `setmaxnreg`.)
 #
@@ -615,10 +616,10 @@ show.table([*head, tr("predicted TFLOP/s", "预测（TFLOP/s）")], table, ceili
 #
 # Compiling needs no GPU. So wherever the compiler is installed, we can see what the kernel has become in PTX, NVIDIA's assembly language.
 
-# %% [markdown] tags=["zh"] twin="afd1881b"
+# %% [markdown] tags=["zh"] twin="245130f9"
 # ## hopper 阶段
 #
-# `hopper` 就是第 6 级加上这样的线程块簇，再由工厂函数推广到其他类型、$B$ 的两种布局，以及第 11 章的收尾运算。$A$ 和 $B$ 各有一个生产者；分块的尺寸则在启动时传入，原因见本章末尾。从这里开始，计时用的 $B$ 都是转置存放的。在簇里，`empty` 数的是两个线程块的消费者；`sync_cluster` 则保证在任何线程到达屏障之前，两个线程块的屏障都已初始化。代码在 `minfer/kernels/hopper.py` 里。
+# `hopper` 就是第 6 级加上这样的线程块簇，再由工厂函数推广到其他类型、$B$ 的两种布局，以及第 11 章的收尾运算。$A$ 和 $B$ 各有一个生产者；分块的尺寸则在启动时传入，原因见本章末尾。TMA 无法寻址的矩阵，它会转交给 `tensor_core`。从这里开始，除非另有说明，计时用的 $B$ 都是转置存放的。在簇里，`empty` 数的是两个线程块的消费者；`sync_cluster` 则保证在任何线程到达屏障之前，两个线程块的屏障都已初始化。代码在 `minfer/kernels/hopper.py` 里。
 #
 # 不管干什么活，每个线程的寄存器都一样多。SM 的四个调度器里，有一个要管我们的三个线程束，它的 16384 个寄存器分到每个线程是 168 个：128 个用作累加器，剩下 40 个留作他用。既没有片段，也没有地址要保存，这就够了。（C++ 写的核函数常用 `setmaxnreg` 让生产者把寄存器转让给消费者。）
 #
@@ -850,9 +851,9 @@ show.table([*head, tr("% of the peak at that clock", "占该频率下峰值（%�
 # - 640 × 2048 has 5 × 8 = 40 tiles. They make one wave, in which 92 SMs do nothing.
 # - 1500 × 6144 has 12 × 24 = 288. Two waves take 264 of them, and a whole third wave goes by for the last 24.
 #
-# This rounding up to whole waves is called **wave quantisation**. The red line is what it leaves of a GPU, for every length of prompt. We come to the other line in a moment.
+# This rounding up to whole waves is called **wave quantisation**. The line "128 × 256" is what it leaves of a GPU, for every length of prompt. We come to the other line in a moment.
 
-# %% [markdown] tags=["zh"] twin="3c2af3dc"
+# %% [markdown] tags=["zh"] twin="6401d970"
 # 在实测记录里，输入全零时快得多，时钟频率也高得多。两次运行只有数值不同，而数值影响速度的已知途径是功耗：晶体管翻转才耗能，随机数正好让它们不停地翻转。GPU 的功耗一到上限，就靠降频来保证不再超出。
 #
 # 全零的那一行显示了这个核函数的本事：**按周期来算，Tensor Core 有八成以上的时间在工作**。其余的时间，一部分耗在排不满的最后一个波次上，一部分用于写出结果，这期间没有乘法在进行。
@@ -869,10 +870,10 @@ show.table([*head, tr("% of the peak at that clock", "占该频率下峰值（%�
 #
 # 语言模型可不会这么配合。它的 $M$ 是提示词的长度，多少都有可能。
 #
-# - 640 × 2048 有 5 × 8 = 40 个分块，只够一个波次，其间有 92 个 SM 无事可做。
+# - 640 × 2048 有 5 × 8 = 40 个分块，连一个波次都排不满，有 92 个 SM 无事可做。
 # - 1500 × 6144 有 12 × 24 = 288 个分块。两个波次算完 264 个，为了剩下的 24 个，还得再花整整一个波次。
 #
-# 这种向上凑整到整数个波次的现象叫作**波次量化**（wave quantization）。下图的红线是提示词取各种长度时，GPU 还剩多少有用的时间。另一条线稍后再讲。
+# 这种不满一个波次也要按一个波次算的现象叫作**波次量化**（wave quantisation）。下图中“128 × 256”那条线表示受此影响，在各种提示词长度下，SM 做有用功的时间还剩几成。另一条线稍后再讲。
 
 
 # %%
@@ -883,7 +884,7 @@ def useful(m, n, BM, BN, sms=132):
 
 
 def with_best_width(m, n):
-    return max(useful(*c, 128, BN) for c in ((m, n), (n, m)) for BN in range(64, 257, 8))
+    return max(useful(m, n, 128, BN) for BN in range(64, 257, 8))
 
 
 prompts = range(8, 2049, 8)
@@ -907,26 +908,26 @@ schedules.useful_work(prompts, lines, 4096)
 schedules.schedules()
 
 # %% [markdown] tags=["en"]
-# **Stream-K** (Osama and others, 2023) deals out steps along $K$ in place of tiles. SM 0 takes tiles 0 and 1, and the first quarter of tile 2. SM 1 does the rest of tile 2, and so on. That is even for any shape. But a shared tile's FP32 sums, 128 KB at our size, have to go through global memory from one SM to the other, and be added in a fixed order if every run is to give the same bits.
+# **Stream-K** (Osama and others, 2023) deals out steps along $K$ in place of tiles. SM 0 takes tiles 0 and 1, and the first quarter of tile 2. SM 1 does the rest of tile 2, and so on. That balances the SMs for any shape. But a shared tile's FP32 sums, 128 KB at our size, have to go through global memory from one SM to the other, and be added in a fixed order if every run is to give the same bits.
 #
-# **Narrower tiles** need no such exchange. At three quarters of the width there are 12 tiles, which fill three shorter waves. 1500 × 6144 is like that: in tiles of 128 × 192, it has 12 × 32 = 384, and three waves have room for 396. `wgmma` takes any multiple of 8 as its width, so there is much to choose from. That is the other line in the plot above. It leaves stream-K little to gain, so `hopper` goes this way, and has three more choices:
+# **Narrower tiles** need no such exchange. At three quarters of the width there are 12 tiles, which fill three shorter waves. 1500 × 6144 is like that: in tiles of 128 × 192, it has 12 × 32 = 384, and three waves have room for 396. `wgmma` takes any multiple of 8 as its width, so there is much to choose from. That is the other line in the plot above. For long prompts it leaves stream-K little to gain, so `hopper` goes this way. For short ones, it has three more choices:
 #
-# - **Swapped operands.** A tile's rows come in 64s, so $M = 200$ wastes 56 of 256. But $C^T = B^T A^T$, and there the 200 is a width.
 # - **Tiles of 64 rows**, with one consumer, for a small $C$. Small tiles reuse less, so up to eight blocks can share theirs by multicast.
+# - **Swapped operands.** A tile's rows come in 64s, so $M = 200$ wastes 56 of 256. But $C^T = B^T A^T$, and there the 200 is a width.
 # - **Split-K within a cluster**, for when even that leaves SMs idle. It is [chapter 09](09_split_k.ipynb)'s idea, but the blocks send their sums straight to each other's shared memory, so it takes no second launch.
 #
 # A cost model like chapter 10's ranks the combinations, by their waves, steps and bytes. `wgmma_configs` lists them, the best first. Let's allow one choice after the other, on four products from Llama's layers.
 
-# %% [markdown] tags=["zh"] twin="05e9e60b"
-# **Stream-K**（Osama 等，2023）分配的不是分块，而是沿 $K$ 的步。0 号 SM 负责分块 0、分块 1，以及分块 2 的前四分之一；1 号 SM 接着算完分块 2，依此类推。不管什么形状，这样都能分得很均匀。代价是，两个 SM 合算的分块，其 FP32 部分和（按我们的尺寸是 128 KB）要经全局内存从一个 SM 传给另一个；想让每次运行的结果逐位相同，还得按固定的顺序相加。
+# %% [markdown] tags=["zh"] twin="a13384d2"
+# **Stream-K**（Osama 等，2023）分配的不是分块，而是沿 $K$ 的各步计算。0 号 SM 负责分块 0、分块 1，以及分块 2 的前四分之一；1 号 SM 接着算完分块 2，依此类推。不管什么形状，这样都能分得很均匀。代价是，由两个 SM 分担的分块，其 FP32 部分和（按我们的尺寸是 128 KB）要经全局内存从一个 SM 传给另一个；想让每次运行的结果逐位相同，还得按固定的顺序相加。
 #
-# **更窄的分块**不需要这种交换。宽度缩到四分之三，分块就变成 12 个，正好排满三个较短的波次。1500 × 6144 就是这种情形：改用 128 × 192 的分块，共有 12 × 32 = 384 个，而三个波次能容纳 396 个。`wgmma` 的宽度可以是 8 的任意倍数，挑选的余地很大，前面图中的另一条线就是这样得来的。stream-K 能再多得的已经很少，所以 `hopper` 走的是这条路，此外还有三种选择：
+# **更窄的分块**不需要这种交换。宽度缩到四分之三，分块就变成 12 个，正好排满三个较短的波次。1500 × 6144 就是这种情形：改用 128 × 192 的分块，共有 12 × 32 = 384 个，而三个波次能容纳 396 个。`wgmma` 的宽度可以是 8 的任意倍数，挑选的余地很大，前面图中的另一条线就是这样得来的。提示词较长时，Stream-K 的提升空间已经很小，所以 `hopper` 走的是这条路。对于较短的提示词，它另有三个可选的手段：
 #
-# - **交换两个操作数**。分块的行数以 64 为单位，所以 $M = 200$ 时，256 行里要浪费 56 行。但 $C^T = B^T A^T$，这样一换，200 就成了宽度。
 # - **64 行的分块**，只用一个消费者，适合较小的 $C$。分块小了复用就少，所以最多可以让八个线程块通过多播共用分块。
-# - **线程块簇内的 split-K**，用于这样仍有 SM 闲着的情形。思路来自[第 09 章](09_split_k.ipynb)，只是各线程块把部分和直接送进对方的共享内存，不必再启动一次核函数。
+# - **交换两个操作数**。分块的行数以 64 为单位，所以 $M = 200$ 时，256 行里要浪费 56 行。但 $C^T = B^T A^T$，这样一换，200 就成了宽度。
+# - **线程块簇内的 split-K**，用于分块缩小后仍有 SM 空闲的情形。思路来自[第 09 章](09_split_k.ipynb)，只是各线程块把部分和直接送进对方的共享内存，不必再启动一次核函数。
 #
-# 一个类似第 10 章的代价模型，根据波次、步数和字节数给各种组合排序；`wgmma_configs` 会把它们从好到差列出来。下面取 Llama 各层里的四个乘法，把这些选择逐个放开。
+# 与第 10 章类似，这里也用一个代价模型，根据波次、步数和字节数给各种组合排序；`wgmma_configs` 会把它们从好到差列出来。下面取 Llama 各层里的四个乘法，逐项启用这些选择。
 
 
 # %%
@@ -967,7 +968,7 @@ shares = bench.experiment("13_shapes", time_shapes, needs="hopper")
 labels = {
     "fixed": "128 × 256",
     "widths": tr("+ any width", "+ 任意宽度"),
-    "rows": tr("+ 64 rows, or swapped", "+ 64 行或交换"),
+    "rows": tr("+ 64 rows, or swapped", "+ 64 行或交换操作数"),
     "multicast": tr("+ multicast", "+ 多播"),
     "splits": "+ split-K",
 }
@@ -978,27 +979,27 @@ table = [
 show.table([tr("% of cuBLAS", "占 cuBLAS（%）"), *map(shape_name, shapes)], table, shares.origin)
 
 # %% [markdown] tags=["en"]
-# On the recorded run, the kernel that matched cuBLAS on cubes gets a sixth to three quarters of its speed here, and the choice of width wins most of that back. Split-K matters only for the smallest $C$. Some rows are slower than the one above: with more to choose from, a model can also choose worse. `minfer.tune` times its favourites instead.
+# On the recorded run, the kernel that matched cuBLAS on cubes gets a sixth to three quarters of cuBLAS's speed here, and the choice of width wins most of that back. Split-K matters only for the smallest $C$. Some rows are slower than the one above: with more to choose from, the cost model can also choose worse, as when it swaps the operands at $M = 200$. `minfer.tune` times its best candidates instead, and keeps the fastest.
 #
 # ## What limits it now
 #
-# Four shapes that we picked prove little. So `minfer bench` draws its own from a seed: the layers of five models with prompts of any length, and sizes that are wholly random. The cost model was fitted to other shapes. These maps are always those of the recorded run, and `minfer bench --seed 7` draws new ones for your GPU.
+# Four shapes that we picked prove little. So `minfer bench` draws its own from a seed: the layers of five models with prompts of any length, and sizes that are wholly random. The cost model was fitted to other shapes. These maps show `kernel="auto"` in the recorded run, and `minfer bench --seed 7` draws new ones for your GPU. Ratios are averaged by their *geometric mean*, in which 200% and 50% make 100%.
 
-# %% [markdown] tags=["zh"] twin="5cfa5d3e"
-# 在实测记录里，那个在方阵上追平了 cuBLAS 的核函数，到这里只有 cuBLAS 的六分之一到四分之三；光是挑选宽度，就追回了大部分差距。split-K 只对最小的那个 $C$ 有用。有的行比上一行还慢：可选的多了，模型也可能选错。`minfer.tune` 则会给模型最看好的那些配置实际计时。
+# %% [markdown] tags=["zh"] twin="416b68f6"
+# 在实测记录里，那个在方阵上追平了 cuBLAS 的核函数，到这里速度只有 cuBLAS 的六分之一到四分之三；光是挑选宽度，就追回了大部分差距。split-K 只对最小的那个 $C$ 有用。表中有的行比上一行还慢：选项多了，代价模型也可能选得更差，比如 $M = 200$ 时它选择交换操作数，反而慢了。`minfer.tune` 则会实测代价模型最看好的那些配置，留下最快的。
 #
 # ## 现在的瓶颈
 #
-# 自己挑的四个形状说明不了多少问题，所以 `minfer bench` 用随机种子来抽取形状：一类是五个模型的各层配上任意长度的提示词，另一类的尺寸完全随机。代价模型是用别的形状拟合的。下面两幅图总是取自实测记录；运行 `minfer bench --seed 7`，可以在你的 GPU 上另抽一批。
+# 自己挑的四个形状说明不了多少问题，所以 `minfer bench` 用随机种子来抽取形状：一类是五个模型的各层配上任意长度的提示词，另一类的尺寸完全随机。代价模型是用别的形状拟合的。下面两幅图是实测记录里 `kernel="auto"` 的成绩；运行 `minfer bench --seed 7`，可以在你的 GPU 上另抽一批。比例的平均值用**几何平均**来算，200% 和 50% 的几何平均是 100%。
 
 # %%
 plots.share_map(bench.load(), dtype="bfloat16", transposed=True)
 
 # %%
-plots.share_map(bench.load(), dtype="float16")
+plots.share_map(bench.load(), dtype="float16", shapes=random_shapes())
 
 # %% [markdown] tags=["en"]
-# We are ahead on small products, where starting and ending a kernel is much of the time, and about level on large layers. We are behind on some large random shapes. Their rows don't start on 128-byte boundaries, so every row of a box takes two cache lines, and the best tile is harder to predict.
+# We are ahead on small products, where starting and ending a kernel is much of the time, and about level on large layers. We are behind on some large random shapes. There the cost model has picked the wrong tile: on the two worst, `minfer.tune` wins back nearly all of the gap.
 #
 # On large products the limit seems to be energy, for us and for cuBLAS alike. So each multiplication has to cost less, and that means fewer bits. [Chapter 14](14_int8.ipynb) runs this same pipeline on 8-bit integers.
 #
@@ -1025,8 +1026,8 @@ plots.share_map(bench.load(), dtype="float16")
 #
 # Stuck, or joining late? `minfer reset my_hgemm --level 5` starts you from level 4's answer, and keeps your work in `set-aside/`.
 
-# %% [markdown] tags=["zh"] twin="0107cc32"
-# 乘法规模小的时候，核函数的启动和收尾占了不少时间，我们领先；在较大的网络层上，双方大致持平。落后的是一些较大的随机形状：它们的行首没有按 128 字节对齐，box 的每一行都要跨两个缓存行，哪种分块最好也更难预测。
+# %% [markdown] tags=["zh"] twin="f0e3ef3a"
+# 乘法规模小的时候，核函数的启动和结束占了不少时间，这时我们领先；在较大的网络层上，双方大致持平。落后的是一些较大的随机形状，原因是代价模型选错了分块：在最差的两个形状上，`minfer.tune` 能追回几乎全部的差距。
 #
 # 对大矩阵来说，瓶颈看来是能耗，我们和 cuBLAS 都一样。想再快，就得让每次乘法更省电，也就是用更少的位。[第 14 章](14_int8.ipynb)会让这同一条流水线去算 8 位整数。
 #

@@ -93,7 +93,7 @@ def headline(record: bench.Record) -> str:
         f"prompts of 2,048 and 8,000 tokens {prefill} times as fast as its ordinary kernels do.",
         "百分比是相对 cuBLAS 的速度，取各形状的几何平均；括号里是其中的最低值。"
         "BF16 测了 1B 到 8B 模型各层的 40 个乘法，提示词长 1 到 2,048 个词元；其他类型各测 6 个。"
-        "随机形状共 30 个，边长最大 8,192；INT8 测的则是 3 个不规整的形状，K 不是 16 的倍数。"
+        "随机形状共 30 个，边长最大 8,192；INT8 测的则是 3 个不整齐的形状，K 不是 16 的倍数。"
         "方阵从 1024³ 到 8192³，INT8 从 4096³ 起。"
         f"\n\n在 {m.gpu} 上，提示词较短时，135M 参数的语言模型每秒可解码 {ours:,.0f} 个词元。"
         "与经过编译、使用 CUDA 图的 PyTorch 相比，135M 到 8B 的模型此时的解码速度是它的 "

@@ -137,15 +137,8 @@ def run(options: argparse.Namespace) -> int:
                 "--tune 要给核函数计时，所以需要 GPU，且不能与 --record 同时使用",
             )
         )
-    if options.seed is not None and (options.shape or options.record or not on_gpu()):
-        raise ValueError(
-            tr(
-                "--seed draws new shapes to time, so it needs a GPU, and no --shape, --record or "
-                "file of your own",
-                "--seed 会抽取新的形状来计时，所以需要 GPU，"
-                "且不能与 --shape、--record 或你自己的文件同时使用",
-            )
-        )
+    if options.seed is not None:
+        _check_seed(options)
     options.out.mkdir(parents=True, exist_ok=True)  # fail now, not after the measuring
     own = _own_launches(files) if files else {}
 
@@ -172,6 +165,26 @@ def run(options: argparse.Namespace) -> int:
         figure.savefig(folder / f"{name}.png")
     print(tr(f"The record and the plots are in {folder}", f"记录和图表已写入 {folder}"))
     return 0
+
+
+def _check_seed(options: argparse.Namespace) -> None:
+    from minfer.backend import on_gpu
+
+    if options.shape or options.record:
+        raise ValueError(
+            tr(
+                "--seed draws its own shapes, so it can't go with --shape, --record or a FILE",
+                "--seed 会自己抽取形状，不能与 --shape、--record 或你自己的文件同时使用",
+            )
+        )
+    if not on_gpu():
+        raise ValueError(
+            tr(
+                "--seed draws new shapes to time, so it needs a GPU. Without it, you get the "
+                "recorded run's",
+                "--seed 会抽取新的形状来计时，所以需要 GPU。去掉它，显示的就是实测记录里的形状",
+            )
+        )
 
 
 def _new_folder(parent: Path) -> Path:

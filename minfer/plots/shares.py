@@ -1,12 +1,15 @@
 """A map of `auto`'s share of cuBLAS's speed, over the shapes of a record."""
 
 import statistics
+from collections.abc import Collection
+from typing import Any
 
 import matplotlib as mpl
-from matplotlib.ticker import NullLocator, PercentFormatter, StrMethodFormatter
+import numpy as np
+from matplotlib.ticker import LogLocator, NullLocator, PercentFormatter, StrMethodFormatter
 
 from minfer.bench.record import Record, Result
-from minfer.bench.trials import kind_name, shape_name
+from minfer.bench.trials import Shape, kind_name, shape_name
 from minfer.language import tr
 from minfer.plots.alt_text import described
 from minfer.plots.style import ALERT, MUTED, OURS, Figure, figure, literal, sign, styled
@@ -21,19 +24,27 @@ def mapped(record: Record, dtype: str, transposed: bool) -> list[Result]:
 
 
 @styled
-def share_map(record: Record, *, dtype: str, transposed: bool = False) -> Figure:
-    """`auto`'s share of cuBLAS's speed on each shape, by its M and the size of its B."""
-    results, kind = mapped(record, dtype, transposed), kind_name(dtype, transposed)
+def share_map(
+    record: Record, *, dtype: Any, transposed: bool = False, shapes: Collection[Shape] | None = None
+) -> Figure:
+    """`auto`'s share of cuBLAS's speed on each shape, or on these, by M and the size of B."""
+    dtype = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    results = [r for r in mapped(record, dtype, transposed) if shapes is None or r.shape in shapes]
+    kind = kind_name(dtype, transposed)
     if not results:
+        kinds = dict.fromkeys((r.dtype, r.transposed) for r in record.results if r.kernel == "auto")
+        offer = "; ".join(f"dtype={name!r}, transposed={layout}" for name, layout in kinds) or "-"
         raise ValueError(
             tr(
-                f"the record has no results of auto for {kind}",
-                f"记录中没有 auto 在 {kind} 下的结果",
+                f"the record has no such results of auto for {kind}. It has: {offer}",
+                f"记录中没有 auto 在 {kind} 下的这类结果。现有的是：{offer}",
             )
         )
     shares = [record.share(result) for result in results]
     mean, worst = statistics.geometric_mean(shares), min(results, key=record.share)
-    title = tr(f"Share of cuBLAS by shape: {kind}", f"各形状下相对 cuBLAS 的速度：{kind}")
+    title = tr(
+        f"auto's share of cuBLAS by shape: {kind}", f"auto 在各形状下相对 cuBLAS 的速度：{kind}"
+    )
     fig = figure(7.2, 4.6)
     axes = fig.subplots()
     axes.set_title(literal(title))
@@ -43,12 +54,13 @@ def share_map(record: Record, *, dtype: str, transposed: bool = False) -> Figure
     sizes = [result.shape[1] * result.shape[2] / 1e6 for result in results]
     colours = mpl.colors.LinearSegmentedColormap.from_list("share", [ALERT, "white", OURS])
     dots = axes.scatter(
-        rows, sizes, 130, shares, cmap=colours, vmin=_RANGE[0], vmax=_RANGE[1], edgecolors=MUTED,
+        rows, sizes, 85, shares, cmap=colours, vmin=_RANGE[0], vmax=_RANGE[1], edgecolors=MUTED,
         linewidths=0.6,
     )  # fmt: skip
     fig.colorbar(dots, format=PercentFormatter(1, 0), extend="both", aspect=25)
     axes.set(xscale="log", yscale="log")
     for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_locator(LogLocator(subs=(1, 3)))
         axis.set_major_formatter(StrMethodFormatter("{x:,g}"))
         axis.set_minor_locator(NullLocator())
     summary = tr(

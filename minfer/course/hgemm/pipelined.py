@@ -101,6 +101,7 @@ def hgemm(A: Matrix, B: Matrix, C: Matrix) -> None:
             if step == 3:  # this slot's last fragments are in registers already
                 wait_copies(SLOTS - 2)  # this thread's chunks of the next tiles are in
                 cuda.syncthreads()  # so are everyone's, and nobody reads this slot any more
+                # On to the next slot. The one just read is the next to refill.
                 k0, now, free = k0 + BK, 0 if now == SLOTS - 1 else now + 1, now
             this, other = step % 2, 1 - step % 2
             read_fragments(a[other], b[other], now * SLOT_SIZE, wm, wn, (step + 1) % 4 * 16)

@@ -43,15 +43,15 @@ def schedules(tiles: int = 9, sms: int = 4) -> Figure:
             colour = tint(ALERT, 0.35) if is_shared else tint(COLOUR_C, 0.4)
             shapes.box(axes, start, sm, length, str(tile), colour)
         end = max(start + length for _, start, length, _ in jobs)
-        axes.set(xlim=(0, waves + 0.05), ylim=(sms - 0.4, -0.6), title=title)
+        axes.set(xlim=(0, waves + 0.25), ylim=(sms - 0.4, -0.6), title=title)
         axes.set_xticks([0, end], ["0", f"{end:g}"])
         axes.set_yticks(range(sms), [f"SM {sm}" for sm in range(sms)], size=9)
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)
         said.append(f"{title} {end:g}")
     note = tr(
-        "Time, in whole tiles. The numbers are tiles, and two SMs share each of the red ones.",
-        "横轴是时间，以算完一个完整分块为单位。数字是分块的编号，红色的分块由两个 SM 分担。",
+        "Time, in whole tiles. The numbers are tiles, and two SMs share each of the orange ones.",
+        "横轴是时间，以算完一个完整分块为单位。数字是分块的编号，橙色的分块由两个 SM 分担。",
     )
     fig.supxlabel(note, color=MUTED, size=9)
     return described(

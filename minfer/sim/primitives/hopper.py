@@ -289,8 +289,8 @@ def _wgmma(
     form = Form(kind, b.literal(n), bool(b.literal(b_k_across)), bool(b.literal(a_k_across)))
     if not (form.a_k_across or isinstance(left, Scalar)):
         b.fail(
-            "wgmma can't transpose a fragment of A: make it with a_k_across=True",
-            "wgmma 不能转置 A 的片段：请用 a_k_across=True 来生成它",
+            "wgmma can't transpose a fragment of A: pass make_wgmma a_k_across=True",
+            "wgmma 不能转置 A 的片段：请在调用 make_wgmma 时传入 a_k_across=True",
         )
     view = arrays.as_view(b, acc)
     dtype, count = INT32 if kind == "s8" else FLOAT32, form.n // 2
