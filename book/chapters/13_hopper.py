@@ -878,7 +878,7 @@ show.table([*head, tr("% of the peak at that clock", "占该频率下峰值（%�
 
 # %%
 def useful(m, n, BM, BN, sms=132):
-    """The share of all SMs' time that goes into C. || 所有 SM 的时间里，用来计算 C 的比例。"""
+    # The share of all SMs' time that goes into C. || 所有 SM 的时间里，用来计算 C 的比例。
     waves = math.ceil(math.ceil(m / BM) * math.ceil(n / BN) / sms)
     return m * n / (waves * sms * BM * BN)
 

@@ -26,7 +26,9 @@ _MODULES = {
     "font_manager": {"fontManager": SimpleNamespace(addfont=_unused)},
     "patches": {"Patch": shapes.Patch, "Rectangle": shapes.Rectangle},
     "text": {"Text": object},
-    "ticker": dict.fromkeys(("NullLocator", "PercentFormatter", "StrMethodFormatter"), _unused),
+    "ticker": dict.fromkeys(
+        ("LogLocator", "NullLocator", "PercentFormatter", "StrMethodFormatter"), _unused
+    ),
 }
 for _name, _contents in _MODULES.items():
     globals()[_name] = sys.modules[f"matplotlib.{_name}"] = ModuleType(f"matplotlib.{_name}")
