@@ -20,23 +20,27 @@ class HopperWarp(LoneWarp):
     def __init__(self, miss_clocks: int, producers: Iterable[Step]) -> None:
         super().__init__(miss_clocks)
         self.idle = dict.fromkeys(IDLE, 0.0)  # the clocks in which no `wgmma` runs
-        self._refills: dict[int | None, Step] = {}  # by the barrier that a producer waits at first
+        # By the barrier that producers wait at first: the one that counts the bytes, and how many.
+        self._refills: dict[int | None, tuple[int | None, int]] = {}
         self._arrivals: dict[int | None, float] = {}  # by the barrier that counts the bytes
         self._groups = [0.0]  # when each group of `wgmma`s ends. The last is still open
         self._tensor_free = 0.0
         self._is_between_tiles = True
-        awaited: int | None = -1
+        awaited: dict[int, int | None] = {}  # by producer
+        announced: dict[int | None, dict[int, int]] = {}  # by barrier and producer
         for step in producers:
             if "TRYWAIT" in step.instruction.modifiers:
-                awaited = step.barrier
+                awaited[step.who] = step.barrier
             elif step.barrier is not None and step.size:
-                self._refills[awaited] = step
-                self._load(step)
+                sizes = announced.setdefault(step.barrier, {})
+                sizes[step.who] = step.size
+                self._refills[awaited.get(step.who, -1)] = step.barrier, sum(sizes.values())
+        for barrier, sizes in announced.items():
+            self._load(barrier, sum(sizes.values()))
 
-    def _load(self, announcement: Step) -> None:
-        if announcement.barrier not in self._arrivals:
-            due = self._fetched(self._now + COPY_LATENCY, announcement.size)
-            self._arrivals[announcement.barrier] = due
+    def _load(self, barrier: int | None, size: int) -> None:
+        if barrier not in self._arrivals:
+            self._arrivals[barrier] = self._fetched(self._now + COPY_LATENCY, size)
 
     def _ready(self, step: Step) -> float:
         if "TRYWAIT" in step.instruction.modifiers:
@@ -65,6 +69,6 @@ class HopperWarp(LoneWarp):
             start = max([self._now, *self._copies])
             self._copies[-1] = start + step.threads * step.size / _STORE_BYTES_A_CLOCK
         elif opcode == "SYNCS" and step.size:  # it asks for its own tiles
-            self._load(step)
+            self._load(step.barrier, step.size)
         elif opcode == "SYNCS" and not is_wait and step.barrier in self._refills:
-            self._load(self._refills[step.barrier])
+            self._load(*self._refills[step.barrier])

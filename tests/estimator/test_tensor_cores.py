@@ -66,6 +66,14 @@ def test_it_names_the_limit_and_the_shipped_estimate_is_fresh(name, limit):
 
 
 @compiler
+def test_a_slot_waits_for_the_bytes_of_both_its_producers():
+    cases = {(each.name, each.shape[2]): each for each in tensor_cases.of_the_chapters()}
+    two, four = cases["2 slots", 1024], cases["4 slots", 1024]
+    assert two.seconds > 1.05 * four.seconds
+    assert two.estimate().seconds > 1.05 * four.estimate().seconds
+
+
+@compiler
 @pytest.mark.parametrize(
     "launch",
     [
