@@ -17,6 +17,7 @@ CHAPTERS = [f"{path.parent.name}/{path.stem}" for path in NOTEBOOKS if "." not i
 NAMES = {"Python", "Tensor", "Core", "minfer", *minfer.STAGES, "attention", "plain", "swizzled"}
 NAMES |= {"row", "col", "turn", "down", "output"}
 TERMS = {"lane", "bank", "wavefront", "swizzle", "halo", "box", "logit", "shuffle", "softmax"}
+TERMS |= {"Stream"}  # of Stream-K, which the glossary keeps
 
 
 def english_labels(notebook):

@@ -33,7 +33,7 @@ def schedules(tiles: int = 9, sms: int = 4) -> Figure:
     waves = math.ceil(tiles / sms)
     ways = {
         tr("Whole tiles", "完整的分块"): _whole(tiles, sms, 1),
-        tr("Stream-K", "Stream-K 分法"): _streamed(tiles, sms),
+        "Stream-K": _streamed(tiles, sms),
         tr("Narrower tiles", "更窄的分块"): _whole(waves * sms, sms, tiles / (waves * sms)),
     }
     fig, said = figure(7.2, 2.6), []
