@@ -33,15 +33,6 @@ VERSION_1 = """{"format": "minfer-tuning", "version": 1, "gpu": "any", "plans": 
 
 
 @pytest.fixture
-def cache(tmp_path, monkeypatch):
-    path = tmp_path / "tuning.json"
-    monkeypatch.setattr(tuning_cache, "path_for", lambda gpu: path)
-    tuning_cache._plans.cache_clear()
-    yield path
-    tuning_cache._plans.cache_clear()
-
-
-@pytest.fixture
 def plan_used(monkeypatch):
     """Runs `auto`, checks its result, and returns the plan that it took."""
     used, real = [], fp32.run_plan

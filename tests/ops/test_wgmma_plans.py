@@ -69,15 +69,6 @@ def test_tiny_products_and_batches_of_small_ones_are_not_for_hopper():
 
 
 @pytest.fixture
-def cache(tmp_path, monkeypatch):
-    path = tmp_path / "tuning.json"
-    monkeypatch.setattr(tuning_cache, "path_for", lambda gpu: path)
-    tuning_cache._plans.cache_clear()
-    yield path
-    tuning_cache._plans.cache_clear()
-
-
-@pytest.fixture
 def plan_used(monkeypatch):
     used = []
     monkeypatch.setattr(tensor, "run_plan", lambda p, plan: used.append(plan))
