@@ -232,31 +232,34 @@ class Products:
         tiles.read(work, ("warpgroup", int(deed.positions[0])), chunks)
 
         content = tiles.content[chunks].reshape(len(chunks), -1)
-        content[stale.repeat(CHUNK, axis=1)] = 0xFF  # NaN, so that it shows if they are used
-        if (blank := ~tiles.is_defined(chunks) & ~stale).any():
+        unset = ~tiles.is_defined(chunks)
+        content[unset.repeat(CHUNK, axis=1)] = 0xFF  # NaN, so that it shows if they are used
+        if (blank := unset & ~stale).any():
             # A box that is cut to a short A leaves rows out, whose products lie past C's edge.
             if not (name == "A" and self.has_short_box and (blank[:, 0] == blank[:, 1]).all()):
                 wait = common.last_wait.get(deed.warps[0])
                 if wait and wait.is_idle:
                     common.fail(tiles.barriers.too_soon(wait, deed))
                 common.fail(tiles_wording.never_filled(work, tiles.name(chunks[blank][0])))
-            content[blank[:, 0]] = 0xFF
         numbers = _numbers(kind, content)
         return Operand(numbers if k_across else numbers.T, own, k_across), corner
 
     def _leftovers(self, deed: Deed, chunks: np.ndarray) -> np.ndarray:
-        """The chunks of a tile that is cut short which the warp's last wait did not bring."""
-        tiles, wait = self.tiles, self.common.last_wait.get(deed.warps[0])
+        """Where a tile may be cut short: what no box has filled, or only one of an earlier lap."""
+        tiles, warp = self.tiles, deed.warps[0]
+        wait = self.common.last_wait.get(warp)
         if not self.cut_short or not wait or wait.is_idle:
             return np.zeros(chunks.shape, bool)
-        numbers, phase = tiles.filled[chunks], wait.barrier.phases[wait.phase]
-        loads = ((number, tiles.works[number]) for number in distinct(numbers))
-        kept = [
-            number
-            for number, load in loads
-            if load.phase is phase or not (load.matrix and load.matrix.address in self.cut_short)
-        ]
-        return np.asarray(~np.isin(numbers, kept) & ~tiles.is_written[chunks])
+
+        def is_old(load: Work) -> bool:
+            assert load.phase is not None
+            latest = load.phase.barrier.passed.get(warp)
+            is_cut = load.matrix is not None and load.matrix.address in self.cut_short
+            return is_cut and latest is not None and latest.phase > load.phase.number
+
+        numbers = tiles.filled[chunks]
+        old = [0, *(number for number in distinct(numbers) if is_old(tiles.works[number]))]
+        return np.asarray(np.isin(numbers, old) & ~tiles.is_written[chunks])
 
     def _check_step(
         self, deed: Deed, last: tuple[_Corner, _Corner] | None, a: _Corner, b: _Corner
