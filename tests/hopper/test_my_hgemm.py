@@ -79,6 +79,33 @@ def changed(level, *edits):
 
 
 LAUNCH = "def launch(A, B, C, stream=0):\n"
+LONG_RING = "128, 256, 64", "128, 128, 64", "SLOTS = 4", "SLOTS = 7", "(32, 4)", "(16, 4)"
+FOR_SMALL = f"""
+
+@cuda.jit
+def plain(A, B, C):
+    col, row = cuda.grid(2)
+    if row < C.shape[0] and col < C.shape[1]:
+        total = float32(0)
+        for k in range(A.shape[1]):
+            total += float32(A[row, k]) * float32(B[k, col])
+        C[row, col] = total
+
+{LAUNCH}    if len(C) >= 2048:
+        return large(A, B, C, stream)
+    plain[(C.shape[1] // 16 + 1, len(C) // 16 + 1), (16, 16), stream](A, B, C)
+"""
+
+
+@pytest.mark.parametrize("has_two_kernels", [False, True])
+def test_a_long_ring_that_is_right_has_its_level(has_two_kernels):
+    code = changed(5, *LONG_RING)
+    if has_two_kernels:
+        code = attempts.edited(code, LAUNCH, "def large(A, B, C, stream):\n") + FOR_SMALL
+    verdict = attempts.grade("my_hgemm", code)
+    assert verdict.level == 5, feedback.report(verdict)
+
+
 WRONG = {
     "odd rows before TMA": ("exception", changed(2, "any_rows[", "1 / 0; any_rows[")),
     "odd rows in chunks": ("out-of-bounds", changed(2, "K % 8 or N % 8", "False")),
@@ -89,6 +116,24 @@ WRONG = {
     ),
     "a tile's last slot is kept": ("hang", changed(6, "if t % 128 == 0:  #", "if False:  #")),
     "no proxy fence": ("missing-fence", changed(6, "sm90.show_to_tma()", "pass")),
+    "a third lap's parity": ("hang", changed(5, "slot, lap % 2)", "slot, min(lap, 1))")),
+    "a lap for its parity": ("hang", changed(5, "slot, lap % 2)", "slot, lap)")),
+    "a long ring is never released": (
+        "hang",
+        changed(5, *LONG_RING, "n > 0 and t % 128 == 0", "False"),
+    ),
+    "the same, in a kernel for large products only": (
+        "hang",
+        changed(
+            5,
+            *LONG_RING,
+            "n > 0 and t % 128 == 0",
+            "False",
+            LAUNCH,
+            "def large(A, B, C, stream):\n",
+        )
+        + FOR_SMALL,
+    ),
     "half of a large K": (
         "wrong-values",
         changed(4, "C, (K + BK", "C, (K // (1 + M // 4000) + BK"),
@@ -141,6 +186,13 @@ def test_the_hunts_mistakes_come_one_after_another():
         code = attempts.edited(code, old, new)
     assert kinds == ["hang", "hang", "hang", "race"]
     assert attempts.grade("hanging", code).status == "passed"
+
+
+def test_more_slots_do_not_end_the_hunt():
+    mends = "(empty + 8 * slot, lap % 2)", "(empty + 8 * slot, 1 - lap % 2)"
+    mends += "slot, 2 * TILE * TILE", "slot, 2 * TILE_BYTES", "TILE = 3, 64", "TILE = 14, 64"
+    verdict = attempts.grade("hanging", attempts.edited(attempts.stub("hanging"), *mends))
+    assert (verdict.status, attempts.kinds(verdict)) == ("failed", ["hang"])
 
 
 @pytest.mark.gpu

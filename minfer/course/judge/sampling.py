@@ -327,9 +327,9 @@ def compare(
     want = (left.astype(np.float32) @ right.astype(np.float32))[down, across]
     advice = tr(
         "Only a few blocks are run at this size. The small cases pass, so look at what launch or "
-        "the kernel does differently for a large C.",
+        "the kernel does differently for a large C, such as a block's second tile.",
         "这个大小只运行了少数几个线程块。小的用例都已通过，"
-        "所以请检查 C 较大时 launch 或核函数的做法有什么不同。",
+        "所以请检查 C 较大时 launch 或核函数的做法有什么不同，例如一个线程块处理第二个分块的时候。",
     )
     if (wrong := np.flatnonzero(~(abs(values[last] - want) < 0.01))).size:
         at = wrong[0]

@@ -6,7 +6,7 @@ from minfer.course.judge.budgets import at_least
 from minfer.course.judge.model import Case, Exercise, Rng, Task, Text
 from minfer.course.judge.trial import kernel_case
 from minfer.course.specs.common.data import size
-from minfer.course.specs.common.halves import rounded_product
+from minfer.course.specs.common.halves import depth_for_laps, rounded_product
 
 _KEEP = Text(
     "Keep the pipeline: TMA loads the tiles, and wgmma multiplies them. See chapter 13, level 5.",
@@ -35,6 +35,7 @@ EXERCISE = Exercise(
         _case("one_step", 64, 64, 64),
         _case("three_laps", 64, 64, 576),
         _case("ragged", 70, 72, 264),
+        _case("deep", 8, 8, depth_for_laps()),  # more slots are no mend
         kernel_case("random", _drawn),
         _case("budget", 64, 64, 448, *_BUDGETS),
     ],

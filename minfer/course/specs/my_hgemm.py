@@ -19,7 +19,7 @@ from minfer.course.judge.tensor_sampling import UNIT, TensorSample
 from minfer.course.judge.verdict import Mistake, Outcome
 from minfer.course.specs.common import rates
 from minfer.course.specs.common.data import size
-from minfer.course.specs.common.halves import rounded_product
+from minfer.course.specs.common.halves import depth_for_laps, rounded_product
 from minfer.launch import Launch, TensorMap
 from minfer.sim import lookalike
 from minfer.sim.context import Context
@@ -28,19 +28,24 @@ ROUND, RAGGED = (4096, 4096, 320), (4091, 4088, 200)  # rows of whole chunks, an
 _TIMED = 2048, 4096, 2048
 
 
-def _uses_tma(function: Function) -> bool:
-    """For a large product. None of its launches is run."""
-    maps: list[Any] = []
+def _launches(function: Function, shape: Shape) -> list[Launch]:
+    """None of them is run."""
+    launches: list[Launch] = []
 
     def note(launch: Launch) -> bool:
-        maps.extend(each for each in launch.args if isinstance(each, TensorMap))
+        launches.append(launch)
         return False
 
-    (m, n, k), context = ROUND, Context(admit=note, sketch=True)
+    (m, n, k), context = shape, Context(admit=note, sketch=True)
     with device.simulated(function), context:
         arrays = [lookalike.device_array(x, np.float16) for x in ((m, k), (k, n), (m, n))]
         trial.attempt(function, arrays, context)
-    return bool(maps)
+    return launches
+
+
+def _uses_tma(function: Function) -> bool:
+    """For a large product."""
+    return any(isinstance(x, TensorMap) for each in _launches(function, ROUND) for x in each.args)
 
 
 def _any_rows(shape: Shape, function: Function, rng: Rng) -> Outcome:
@@ -48,6 +53,21 @@ def _any_rows(shape: Shape, function: Function, rng: Rng) -> Outcome:
     outcome = trial.kernel_case("", partial(rounded_product, shape=shape)).judge(function, rng)
     is_refusal = [each.kind for each in outcome.mistakes] == ["exception"]
     return Outcome() if is_refusal and _uses_tma(function) else outcome
+
+
+def _laps(function: Function, rng: Rng) -> Outcome:
+    """A K that takes a large product's kernel four times round its ring, however long that is."""
+    large = _launches(function, ROUND)
+    k = depth_for_laps(max((each.shared_bytes for each in large), default=0))
+    small = {each.kernel.py_func for each in _launches(function, (8, 8, k))}
+    if all(each.kernel.py_func in small for each in large):
+        done = trial.kernel_case("", partial(rounded_product, shape=(8, 8, k))).judge(function, rng)
+    else:
+        found = tensor_sampling.take(function, (*ROUND[:2], k), with_last=False)
+        about = f"M={ROUND[0]}, N={ROUND[1]}, K={k}"
+        done = Outcome(about, [found] if isinstance(found, Mistake) else [])
+    is_slow = [each.kind for each in done.mistakes] == ["too-much-work"]  # which is not wrong
+    return Outcome() if is_slow else done
 
 
 def _drawn(rng: Rng) -> Task:
@@ -58,6 +78,7 @@ _SHAPES = (16, 16, 32), (137, 264, 72), (24, 40, 392), (1100, 8, 8)
 _RIGHT = [
     *(trial.kernel_case("", partial(rounded_product, shape=x)) for x in _SHAPES),
     trial.kernel_case("", _drawn),
+    Case("", _laps),
     *(Case("", partial(_any_rows, x)) for x in ((33, 17, 24), (5, 8, 21))),
 ]
 

@@ -5,12 +5,20 @@ import numpy as np
 from minfer.course.judge.model import Rng, Symptom, Task, Text
 from minfer.course.specs.common.data import tolerance, values, wide
 from minfer.course.specs.common.products import Shape, dot
+from minfer.sim.limits import LARGE_SHARED_BYTES, SHARED_BYTES
 
 _ROUNDED = Text("each product is rounded to float16", "每个乘积都被舍入成了 float16")
 _WIDEN = Text(
     "A float16 times a float16 is a float16. Widen them first: float32(a) * float32(b).",
     "float16 乘 float16，结果还是 float16。请先转换类型：float32(a) * float32(b)。",
 )
+
+
+def depth_for_laps(dynamic_bytes: int = LARGE_SHARED_BYTES) -> int:
+    """A K for over four laps of any ring that a launch has room for. The third repeats a parity."""
+    room = min(dynamic_bytes + SHARED_BYTES, LARGE_SHARED_BYTES)
+    least = (64 + 64) * 2  # bytes for each k, in the smallest tiles that a warpgroup can fill
+    return 4 * room // least // 64 * 64 + 72
 
 
 def rounded_product(rng: Rng, shape: Shape) -> Task:
