@@ -196,7 +196,10 @@ def _translate(
     except CompileError as error:
         may_ask = to_check and not error.final and _compile_check
         if may_ask and may_ask(kernel, arguments.given) is False:  # as when Numba is extended
-            construct = tr("this line, which Numba compiles", "这一行，但 Numba 能编译它")
+            construct = tr(
+                f"this line, though Numba accepts it: {error.reason}",
+                f"Numba 能接受的这一行：{error.reason}",
+            )
             raise UnsupportedError(error.site, construct) from None
         return _compile_error(error.site, error.reason)
     except UnsupportedError as error:

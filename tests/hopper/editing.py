@@ -18,6 +18,7 @@ from minfer.sim.lookalike import KernelError
 _numbers = itertools.count()
 SIZES = "= 128, 128, 64, 2, 1"
 PAIRS = SIZES, "= 128, 128, 64, 2, 2"  # the edit that gives flat_gemm clusters of two
+MEETS_ONCE = "cuda.syncthreads()  # the slot may be refilled", "if k == 0: cuda.syncthreads()"
 
 
 def edited(module, *edits):

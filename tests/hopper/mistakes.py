@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from hopper.editing import PAIRS
+from hopper.editing import MEETS_ONCE, PAIRS
 
 
 class Mistake(NamedTuple):
@@ -47,6 +47,7 @@ FREE = "sm90.sync_named(1 + group, 128)  # the buffer is free"
 ONE_TILE = "rows * cols:  # to load", "1:"
 DESCRIBE = r"write descriptor\(address, (\d+, \d+, \d+)\)"
 BYTES = r"Pass (\d+) to expect_bytes"
+MASK, RANKS = "ready, 2**CLUSTER - 1)", r"so pass (\d+) on line"
 ARRIVALS = r"Pass (\d+) to init_barrier"
 
 # fmt: off
@@ -95,7 +96,33 @@ MISTAKES = {
         number("slot, 3)", "slot, {})")),
     "only rank 0 is told": Mistake(
         [PAIRS, (COUNT, "8 * slot, 16)"), ("k > 0 and lane < CLUSTER", "k > 0 and lane < 1")],
-        "hang", "wait_for_phase(empty", "only some blocks of the cluster"),
+        "hang", "arrive(empty", "only some blocks of the cluster.*rank 1 gets none"),
+    "0 is taken for a block's own rank": Mistake(
+        [PAIRS, (RELEASE, RELEASE.replace("lane)", "0)"))], "hang", "arrive(empty",
+        "rank 1 gets none.*0 is the cluster's first block"),
+    "a multicast leaves out the first block": Mistake(
+        [PAIRS, (MASK, "ready, 2)")], "hang", "multicast_box", "rank 0.*" + RANKS,
+        number("ready, 2)", "ready, {})")),
+    "a multicast leaves out the second block": Mistake(
+        [PAIRS, (MASK, "ready, 1)")], "hang", "multicast_box", "rank 1.*" + RANKS,
+        number("ready, 1)", "ready, {})")),
+    "each block multicasts to itself": Mistake(
+        [PAIRS, (MASK, "ready, 1 << rank)")], "hang", "multicast_box", RANKS,
+        number("1 << rank", "{}")),
+    "a warpgroup keeps a slot, and the other waits for its turn": Mistake(
+        [("if t % 128 == 0:\n                    sm90.arrive(full + 24",
+          "if t % 128 == 0 and n != 4:\n                    sm90.arrive(full + 24"),
+         ("rows * cols, steps)", "3, steps)")], "hang", "wait_for_phase",
+        "no thread is left.*sync_named.*release every slot", launch="launch_ping_pong"),
+    "the turn's barrier counts one warpgroup": Mistake(
+        [("group, 256)  # its turn", "group, 128)"), ("rows * cols, steps)", "2, steps)")],
+        "hang", "wait_for_phase(full + 8", r"counts only 128.*pass (\d+) there",
+        number("(1 + group, 128)", "(1 + group, {})"), launch="launch_ping_pong"),
+    "syncthreads in warpgroups that take turns": Mistake(
+        [("            write_out(acc, C, tile %", "            cuda.syncthreads()  # done\n"
+          "            write_out(acc, C, tile %"), ("rows * cols, steps)", "2, steps)"),
+         ("        for n in range(count * steps):", "        for n in range(count * steps + 4):")],
+        "hang", "syncthreads", r"instead: (sync_named.*128\))", launch="launch_ping_pong"),
     "a tile's last slot is never released": Mistake(
         [gone(LAST)], "hang", "wait_for_phase", "no thread is left.*a tile's last one too"),
     "the producer stops early": Mistake(
@@ -162,6 +189,10 @@ MISTAKES = {
         r"must call wait_for_stores\(0\)"),
     "only one thread knows that the store has ended": Mistake(
         [gone(FREE)], "race", "store_rounded", "tells only the threads that make it.*sync_named"),
+    "two warpgroups share a buffer": Mistake(
+        [("OUT + group * BOXES * BOX", "OUT"), (FREE, "if group: sm90.sync_named(5, 256)"),
+         after("left + 64 * i)", "            if not group: sm90.arrive_named(5, 256)")],
+        "race", "store_rounded", "give each a buffer of its own"),
     "a store starts before all have written": Mistake(
         [gone(FILLED)], "race", "store_box", "may not have written it yet.*sync_named"),
     # Accumulators and fences
@@ -192,7 +223,7 @@ MISTAKES = {
         [gone("sm90.show_to_tma()  # the copies too need it")], "missing-fence", "wgmma_64(",
         "wgmma may not see", launch="launch_without_tma"),
     "no wait for cp.async": Mistake(
-        [gone("wait_copies(0)")], "missing-wait", "wgmma_64(", "call wait_copies",
+        [gone("wait_copies(0)")], "missing-wait", "wgmma_64(", "copy on line.*call wait_copies",
         launch="launch_without_tma"),
     "cp.async refills what wgmma reads": Mistake(
         [gone("wait_for_64(acc)  # the tiles have been read")], "race", "copy_async",
@@ -206,6 +237,9 @@ MISTAKES = {
     "a lane releases for a warp that may still read": Mistake(
         [gone("cuda.syncwarp()  # all lanes have read")], "race", "load_box",
         r"call cuda.syncwarp\(\) first", launch="launch_without_wgmma"),
+    "a slot is read after the wgmma that lets it be refilled": Mistake(
+        [MEETS_ONCE, ("  # the fragments are free", "; acc[0, 0] += tiles[t, 0]")],
+        "race", "load_box", "may still be reading it", launch="launch_from_registers"),
     "a fragment is written after the fence": Mistake(
         [("  # after the fragments", "; words[2, 1] += 0")], "missing-fence", "words[i]",
         "used words, with no fence since", launch="launch_from_registers"),
@@ -240,6 +274,18 @@ MISTAKES = {
     "B is not advanced": Mistake(
         [("b_tile + 128 * i", "b_tile + 0 * i")], "bad-descriptor", "wgmma(",
         r"A by 16 elements, and B by 0.*That is 2 and (\d+) on", number("e + 0 *", "e + {} *")),
+    "an address in place of a descriptor": Mistake(
+        [("sm90.descriptor(start + group * BOX, 0, 1024, 128)", "start + group * BOX")],
+        "bad-descriptor", "wgmma(", "for A is no descriptor.*Pass descriptor"),
+    "a descriptor is cut to 32 bits": Mistake(
+        [("b_tile + 128 * i", "(b_tile + 128 * i) % 2**32")], "bad-descriptor", "wgmma(",
+        "for B is no descriptor.*keep all of its bits"),
+    "the wrong type": Mistake(
+        [('make_wgmma("f16"', 'make_wgmma("bf16"')], "bad-descriptor", "wgmma(",
+        r'takes "bf16".*Pass "(\w+)"', number("bf16", "{}")),
+    "a tile runs on into the next slot": Mistake(
+        [("start + 2 * BOX, 8192", "start + 3 * BOX, 8192")], "missing-wait", "wgmma(",
+        "starts in a box that is full.*b_k_across"),
     "the mode's bits in place of its bytes": Mistake(
         [(A_TILE, "group * BOX, 0, 1024, 1)")], "bad-descriptor", "descriptor(",
         "128, 64, 32 or 0"),

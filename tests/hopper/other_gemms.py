@@ -272,7 +272,7 @@ def from_registers(a_map, b_map, C, steps):
     if t == 0:
         sm90.init_barrier(full, 1)
     for k in range(steps):
-        cuda.syncthreads()
+        cuda.syncthreads()  # the slot may be refilled
         if t == 0:
             sm90.expect_bytes(full, 16384)
             sm90.load_box(sm90.shared_address(tiles), a_map, 0, top, 64 * k, full)

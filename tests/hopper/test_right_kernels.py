@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from hopper import layouts, other_gemms
-from hopper.editing import PAIRS, SIZES, check_product, edited, needs_hopper, simulated
+from hopper.editing import MEETS_ONCE, PAIRS, SIZES, check_product, edited, needs_hopper, simulated
 
 DESIGNS = [name for name in dir(other_gemms) if name.startswith("launch_")]
 
@@ -36,6 +36,12 @@ def test_the_one_thread_that_stores_may_fence_after_the_barrier():
     stores = "                for i in unroll(BOXES):"
     late = stores, f"                sm90.show_to_tma()\n{stores}"
     check_product(edited("flat_gemm", fence, late).launch, 128, 256, 64)
+
+
+def test_reads_before_a_wgmma_have_ended_once_it_has():
+    """So one thread may let a slot be refilled from which `ldmatrix` took the fragments."""
+    launch = edited("other_gemms", MEETS_ONCE).launch_from_registers
+    check_product(launch, 64, 64, 264, transposed=True)
 
 
 @pytest.mark.parametrize("strides", [(2400, 800, 80, 2), (2400, 80, 240, 2)])

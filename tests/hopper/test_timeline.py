@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hopper.editing import SIZES, edited, simulated
 from hopper.mistakes import MISTAKES
+from hopper.test_findings import report_on
 
 from minfer import sim
 from minfer.plots.kernel_pictures import pipeline_timeline
@@ -46,6 +47,11 @@ def test_the_picture_has_the_producer_the_consumers_and_the_slots(monkeypatch):
 def test_a_hang_is_drawn():
     figure = pipeline_timeline(run(2, *MISTAKES["threads are counted in place of warps"].edits))
     assert "waits for ever" in [text.get_text() for text in figure.legends[0].get_texts()]
+
+
+def test_those_at_a_named_barrier_wait_for_ever_too():
+    report = report_on(MISTAKES["a warpgroup keeps a slot, and the other waits for its turn"])
+    assert {warp for x in report.timeline if x.kind == "stuck" for warp in x.warps} == {*range(9)}
 
 
 def test_an_ordinary_kernel_has_no_pipeline():

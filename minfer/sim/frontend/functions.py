@@ -169,10 +169,7 @@ def _parameters(definition: Definition, defaults: dict[str, Value]) -> inspect.S
 def _bind(
     b: Builder, parameters: inspect.Signature, args: Sequence[Value], options: dict[str, Value]
 ) -> flow.Variables:
-    try:
-        bound = parameters.bind(*args, **options)
-    except TypeError as error:
-        b.fail(f"wrong arguments: {error}", f"参数不对：{error}")
+    bound = library.bind(b, parameters, args, options)
     bound.apply_defaults()
     return dict(bound.arguments)
 

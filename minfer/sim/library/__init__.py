@@ -7,6 +7,6 @@ returns a value. To add one, register it with `registry.builtin`: nothing else n
 from minfer.sim.library import atomics, grids, maths, memory, reductions, threads, ufuncs, warps  # noqa: F401
 from minfer.sim.library.attributes import attribute
 from minfer.sim.library.python import as_series, contains
-from minfer.sim.library.registry import call_with, find
+from minfer.sim.library.registry import bind, call_with, find
 
-__all__ = ["as_series", "attribute", "call_with", "contains", "find"]
+__all__ = ["as_series", "attribute", "bind", "call_with", "contains", "find"]

@@ -1,7 +1,7 @@
 """The table of built-ins."""
 
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -51,8 +51,15 @@ def call_with(b: Builder, function: Builtin, args: list[Value], options: dict[st
     try:
         return function(*args, **options)
     except TypeError:
-        try:
-            inspect.signature(function).bind(*args, **options)
-        except TypeError as error:
-            b.fail(f"wrong arguments: {error}", f"参数不对：{error}")
+        bind(b, inspect.signature(function), args, options)
         raise
+
+
+def bind(
+    b: Builder, signature: inspect.Signature, args: Sequence[Any], options: dict[str, Value]
+) -> inspect.BoundArguments:
+    try:
+        return signature.bind(*args, **options)
+    except TypeError as error:
+        names = ", ".join(list(signature.parameters)[bool(args) and args[0] is b :])
+        b.fail(f"wrong arguments: {error}", f"参数不对：这个函数的参数是 ({names})")

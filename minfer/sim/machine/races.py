@@ -14,7 +14,7 @@ import numpy as np
 from minfer.language import tr
 from minfer.sim import limits
 from minfer.sim.errors import TooLargeError
-from minfer.sim.machine.ordering import Ordering, access_of, thread_of
+from minfer.sim.machine.ordering import Ordering, access_of, thread_of, time_of
 from minfer.sim.program import Access
 
 _PENDING_READS = 2**21  # cells: enough for all that a batch reads between two barriers
@@ -182,11 +182,18 @@ class History:
             if racing.size:
                 yield Clash(racing if among is None else among[racing], records[racing])
 
-    def unordered_read(self, cells: np.ndarray, position: int) -> tuple[int, int] | None:
-        """An entry whose cell may still be read when this thread overwrites it, and that read."""
+    def unordered_read(
+        self, cells: np.ndarray, position: int, settled: np.ndarray
+    ) -> tuple[int, int] | None:
+        """An entry whose cell may still be read when this thread overwrites it, and that read.
+
+        `settled` has a time for each thread of the batch, before which its reads have ended.
+        """
         self.file_reads()
         for among, records in self.reads.rivals(cells, False, True) if self.has_reads else ():
             late = ~self.ordering.precedes(records, np.full(records.size, position, np.int64))
+            threads = np.where(late, thread_of(records) - self.ordering.batch.first_thread, 0)
+            late &= time_of(records) >= settled[threads]
             if late.any():
                 first = int(late.argmax())
                 return first if among is None else int(among[first]), int(records[first])

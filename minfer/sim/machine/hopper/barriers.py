@@ -30,6 +30,7 @@ class Barriers:
         self.needless: dict[int, Wait] = {}  # each warp's first wait for tiles that ended at once
         # By line and warp: the last wait that had something to wait for.
         self.earnest: dict[Site, dict[int, Wait]] = defaultdict(dict)
+        self.round = 0
         self.in_cell: dict[int, Barrier] = {}
         self.has_barrier = np.zeros(self.machine.memories["shared"].cells, bool)  # for each cell
 
@@ -86,6 +87,12 @@ class Barriers:
             self.common.fail(wording.no_such_rank(deed, rank, self.common.cluster))
         return deed.block - deed.block % self.common.cluster + rank
 
+    def twins(self, barrier: Barrier) -> list[Barrier]:
+        """Those at the same place in the cluster's other blocks."""
+        first = barrier.block - barrier.block % self.common.cluster
+        keys = ((first + rank, barrier.offset) for rank in range(self.common.cluster))
+        return [twin for key in keys if (twin := self.known.get(key)) and twin is not barrier]
+
     def _may_be_early(self, deed: Deed, barrier: Barrier) -> bool:
         """Whether, on a GPU, the phase before the current one may not have ended yet."""
         past = barrier.phases[-2:-1]
@@ -97,6 +104,7 @@ class Barriers:
         phase = barrier.phases[-1]
         np.maximum(phase.view, self.common.view(deed.positions), out=phase.view)
         phase.arrivals.append(deed)
+        phase.round = self.round
         phase.clock = max(phase.clock, self.clocks.now[deed.positions].max())
         return phase
 
@@ -123,6 +131,7 @@ class Barriers:
             self.common.fail(waits_wording.early_bytes(load, phase.barrier))
         np.maximum(phase.view[RAN], view[RAN], out=phase.view[RAN])
         phase.loads.append(load)
+        phase.round = self.round
         phase.clock = max(phase.clock, load.clock)
 
     def wait(self, site: Site, address: Any, parities: Any) -> None:
@@ -157,7 +166,7 @@ class Barriers:
         for other in earnest.values():
             is_skipped = other.barrier is wait.barrier and other.phase > wait.phase
             if warp not in other.deed.warps and (is_skipped or warp not in earnest):
-                return waits_wording.out_of_turn(wait, other)
+                return waits_wording.out_of_turn(wait, other, self.common.last_meeting.get(warp))
         return waits_wording.wrong_parity(wait, then)
 
     def loaders(self) -> set[int]:
@@ -194,6 +203,7 @@ class Barriers:
 
     def end_phases(self) -> bool:
         """Those whose counts are met exactly. Says if there were any."""
+        self.round += 1
         ending = [x for x in self.known.values() if x.phases[-1].arrived == x.count]
         ending = [x for x in ending if x.phases[-1].expected == x.phases[-1].delivered]
         for barrier in ending:

@@ -9,7 +9,7 @@ from minfer.sim import timeline
 from minfer.sim.findings import Finding
 from minfer.sim.limits import WARP, WARPGROUP
 from minfer.sim.machine.hopper import wording
-from minfer.sim.machine.hopper.records import Copy, Deed, Product, Wait
+from minfer.sim.machine.hopper.records import Copy, Deed, Meeting, Product, Wait
 from minfer.sim.machine.state import State
 from minfer.sim.program import SharedArray
 from minfer.sim.source import Site
@@ -27,6 +27,7 @@ class Common:
         within = np.arange(self.batch.size, dtype=np.int64) % size
         self.warpgroup = self.batch.block * -(-size // WARPGROUP) + within // WARPGROUP
         self.last_wait: dict[int, Wait] = {}  # each warp's, on any barrier
+        self.last_meeting: dict[int, Meeting] = {}
         self.told: list[Copy | Product] | None = None  # a list, if the debugger listens
 
     def each(self, site: Site, *values: Any, by: Any = None) -> Iterator[tuple[Any, ...]]:

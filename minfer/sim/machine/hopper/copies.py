@@ -77,7 +77,9 @@ class Tma:
             for block in blocks:
                 phase = self.barriers.find(deed, at, block).phases[-1]
                 time, size = self.machine.ordering.time, data.size
-                load = Work("load", deed, phase.ended, time, start, size, matrix, phase)
+                load = Work(
+                    "load", deed, phase.ended, time, start, size, matrix, phase, ranks=ranks
+                )
                 load.clock = self._ends_at("load", deed, block, size)
                 chunks = self.tiles.first_chunk(block) + layouts.of_box(start, matrix)
                 self.tiles.fill(load, chunks, view, data.reshape(*chunks.shape, CHUNK))

@@ -10,8 +10,8 @@ from minfer.sim.machine.hopper import waits_wording, wording
 from minfer.sim.machine.hopper.barriers import Barriers
 from minfer.sim.machine.hopper.common import Common
 from minfer.sim.machine.hopper.copies import Tma
-from minfer.sim.machine.hopper.gatherings import Gatherings
-from minfer.sim.machine.hopper.records import Barrier, Deed, Wait, merged
+from minfer.sim.machine.hopper.gatherings import Gatherings, Named
+from minfer.sim.machine.hopper.records import Barrier, Deed, Phase, Wait, merged
 from minfer.sim.program import Meet, Segment
 
 Waiting = Mapping[Meet, np.ndarray]
@@ -22,12 +22,38 @@ def _excess(barriers: Barriers, stuck: list[Event]) -> Iterator[Finding]:
     for barrier in barriers.known.values():
         phase = barrier.phases[-1]
         if phase.arrived > barrier.count:
+            yield from _forgotten(barriers, barriers.twins(barrier), stuck)
             wait = barriers.needless.get(phase.arrivals[-1].warps[0])
             if wait and phase.has_repeats:
                 yield barriers.too_soon(wait)
             yield waits_wording.wrong_count(phase, stuck)
         if phase.arrived == barrier.count and phase.delivered > phase.expected:
             yield waits_wording.wrong_bytes(phase, stuck)
+
+
+def _forgotten(barriers: Barriers, among: list[Barrier], stuck: list[Event]) -> Iterator[Finding]:
+    """Threads wait at it, and nothing has ever come, but has to the same one in another block."""
+    for barrier in among:
+        own, rank = barrier.phases[0], barrier.block % barriers.common.cluster
+        if (barrier.waiting or barrier.passed) and not own.arrivals and not own.loads:
+            for twin in barriers.twins(barrier):
+                if twin.phases[0].arrivals:
+                    yield waits_wording.forgotten_block(twin.phases[0], rank, stuck)
+
+
+def _lacking_bytes(barriers: Barriers, phase: Phase, stuck: list[Event]) -> Finding:
+    """The other blocks may have got just what this one lacks."""
+    rank = phase.barrier.block % barriers.common.cluster
+    twins = (twin.phases[phase.number :][:1] for twin in barriers.twins(phase.barrier))
+    missed = {
+        (load.deed.block, load.start): load
+        for same in twins
+        for load in (same[0].loads if same else ())
+        if not load.ranks >> rank & 1
+    }
+    if missed and sum(load.size for load in missed.values()) == phase.expected - phase.delivered:
+        return waits_wording.left_out(phase, next(iter(missed.values())), rank, stuck)
+    return waits_wording.wrong_bytes(phase, stuck)
 
 
 def deadlock(common: Common, barriers: Barriers, meetings: Gatherings, waiting: Waiting) -> Finding:
@@ -39,32 +65,33 @@ def deadlock(common: Common, barriers: Barriers, meetings: Gatherings, waiting: 
         for deed in _by_block(common, meet, here)
         if not any(wait.deed.site == deed.site and wait.deed.block == deed.block for wait in waits)
     ]
-    for deed in [wait.deed for wait in waits] or others:
+    named = [deed for use in meetings.named.values() for deed in use.waiting]
+    for deed in [wait.deed for wait in waits] + merged(named) or others:
         now = common.clocks.now[deed.positions].max()
         common.span("stuck", now, now, deed)
     stuck = waits_wording.stuck(waits, others)
     awaited = list(dict.fromkeys(wait.barrier for wait in waits))
+    phases = sorted((barrier.phases[-1] for barrier in awaited), key=lambda phase: phase.round)
 
     def causes() -> Iterator[Finding]:
         yield from _excess(barriers, stuck)
         yield from _short_handed(common, meetings, waiting, stuck, only_hopeless=True)
-        for barrier in awaited:
-            if 0 < barrier.phases[-1].arrived < barrier.count:
-                yield waits_wording.wrong_count(barrier.phases[-1], stuck)
+        if short := next((x for x in phases if 0 < x.arrived < x.barrier.count), None):
+            for phase in phases:  # one that stalled before it holds up those who have yet to come
+                if phase.round < short.round and phase.arrived == phase.barrier.count:
+                    yield _lacking_bytes(barriers, phase, stuck)
+            yield waits_wording.wrong_count(short, stuck)
         loaders = barriers.loaders()
         for wait in waits:
             is_new = not wait.phase and loaders.isdisjoint(wait.deed.positions.tolist())
             if is_new and not wait.barrier.phases[0].arrivals and _is_producer(wait, waiting):
                 yield waits_wording.first_lap(wait, stuck)
-        for wait in waits:
-            if _is_behind_its_twins(common, barriers, wait.barrier):
-                yield waits_wording.forgotten_block(wait, stuck)
-        for barrier in awaited:
-            phase = barrier.phases[-1]
+        yield from _forgotten(barriers, awaited, stuck)
+        for phase in phases:
             if phase.expected != phase.delivered and (phase.arrivals or common.cluster == 1):
-                yield waits_wording.wrong_bytes(phase, stuck)
+                yield _lacking_bytes(barriers, phase, stuck)
         for use in meetings.named.values():
-            if use.waiting:
+            if use.waiting and not _is_held_up(use, meetings, waits, waiting):
                 yield waits_wording.too_few(merged(use.arrivals), use.number, use.count, stuck)
         if waits:
             yield waits_wording.nobody_comes(min(waits, key=lambda wait: wait.phase), stuck)
@@ -120,8 +147,7 @@ def _by_block(common: Common, meet: Meet, here: np.ndarray) -> Iterator[Deed]:
 
 def _is_producer(wait: Wait, waiting: Waiting) -> bool:
     """Whether the threads would go on to load, before they multiply or wait again."""
-    meet = next(meet for meet, here in waiting.items() if here[wait.deed.positions[0]])
-    ahead: list[Segment] = [meet.target]
+    ahead: list[Segment] = [_meet_of(wait, waiting).target]
     for segment in ahead:
         if any(step.label == "load_box" for step in segment.instructions):
             return True
@@ -130,11 +156,20 @@ def _is_producer(wait: Wait, waiting: Waiting) -> bool:
     return False
 
 
-def _is_behind_its_twins(common: Common, barriers: Barriers, barrier: Barrier) -> bool:
-    """Whether nothing has ever come to it, but has to the same one in another block."""
-    first, own = barrier.block - barrier.block % common.cluster, barrier.phases[0]
-    twins = (barriers.known.get((first + rank, barrier.offset)) for rank in range(common.cluster))
-    return not own.arrivals and not own.loads and any(x and x.phases[0].arrivals for x in twins)
+def _is_held_up(use: Named, meetings: Gatherings, waits: list[Wait], waiting: Waiting) -> bool:
+    """Whether the missing threads may yet come, and the count here is unlikely to be the cause.
+
+    It has worked before, or those who wait here have yet to take a slot.
+    """
+    deed = use.waiting[0]
+    if deed.site not in meetings.passed and deed.warps[0] in meetings.common.last_wait:
+        return False
+    stalled = (_meet_of(wait, waiting) for wait in waits if wait.deed.block == deed.block)
+    return any(x.name == "arrive_named" for meet in stalled for x in _meets_after(meet))
+
+
+def _meet_of(wait: Wait, waiting: Waiting) -> Meet:
+    return next(meet for meet, here in waiting.items() if here[wait.deed.positions[0]])
 
 
 def debts(common: Common, barriers: Barriers, tma: Tma) -> Iterator[Finding]:

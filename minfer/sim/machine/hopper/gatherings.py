@@ -10,7 +10,7 @@ from minfer.sim.limits import WARP
 from minfer.sim.machine.clocks import Fact
 from minfer.sim.machine.hopper import waits_wording, wording
 from minfer.sim.machine.hopper.common import Common
-from minfer.sim.machine.hopper.records import Deed
+from minfer.sim.machine.hopper.records import Deed, Meeting
 from minfer.sim.source import Site
 
 NAMED_BARRIERS = 16  # of which `cuda.syncthreads` has the first
@@ -42,6 +42,7 @@ class Gatherings:
         self.early: dict[Call, np.ndarray] = {}  # the threads that wait there for the others
         self.named: dict[tuple[int, int], Named] = {}  # by block and number
         self.last_use: dict[tuple[int, int], tuple[Named, Fact]] = {}
+        self.passed: set[Site] = set()  # the `sync_named` calls that some warp has got past
         self.at_cluster = np.zeros(common.batch.size, bool)
         self.cluster_waits: list[Deed] = []
 
@@ -89,6 +90,8 @@ class Gatherings:
         clock = max(self.clocks.now[deed.positions].max() for deed in use.arrivals)
         for deed in use.waiting:
             self.common.wait_until(deed, clock)
+            self.common.last_meeting[deed.warps[0]] = Meeting(deed, use.count)
+            self.passed.add(deed.site)
         if use.waiting:
             positions = np.concatenate([deed.positions for deed in use.waiting])
             self.clocks.learn(positions, use.view)

@@ -23,6 +23,7 @@ from minfer.sim.program import Access
 from minfer.sim.source import Site
 
 ROWS = 64
+_KINDS = {"float16": "f16", "bfloat16": "bf16"}  # integers may hold any type's bits
 _STEPS = 80  # that a `wgmma` costs the simulator
 
 
@@ -188,6 +189,7 @@ class Products:
                 common.told.append(Product(deed, form.kind, (left, right), *sums))
             state.owners.update(dict.fromkeys(keys + fragment, work))
             group.works.append(work)
+            self.tiles.products[threads.start].append(work)
             group.view = np.maximum.reduce([group.view, *views])
 
             start = max(common.clocks.now[threads].max(), self.free_at[deed.block])
@@ -208,6 +210,8 @@ class Products:
             if (bits[deed.positions] != bits[deed.positions[0]]).any():
                 common.fail(tiles_wording.many_descriptors(deed, name))
             bits = bits[deed.positions[0]]
+        if not int(bits) >> 32 and size > 8:  # 8 rows need no stride
+            common.fail(tiles_wording.not_a_descriptor(deed, name, int(bits)))
         descriptor = Descriptor.of(int(bits))
         if descriptor.base_offset:
             construct = tr("a descriptor with a base offset", "带 base offset 的描述符")
@@ -222,6 +226,8 @@ class Products:
         stale = self._leftovers(deed, chunks)
         if load and load.matrix and not (tiles.is_written[chunks].any() or stale[0, 0]):
             fresh = chunks[: np.append(stale[:, 0], 1).argmax(), : np.append(stale[0], 1).argmax()]
+            if (right := _KINDS.get(load.matrix.owner.dtype.name, kind)) != kind:
+                common.fail(tiles_wording.wrong_type(deed, name, kind, right, load))
             self._check_layout(deed, name, descriptor, k_across, fresh, load)
             row, col = int(tiles.row[chunks[0, 0]]), int(tiles.col[chunks[0, 0]])
             place = (row, col * (16 if kind == "s8" else 8)) if k_across else (col, row)
@@ -234,13 +240,14 @@ class Products:
         content = tiles.content[chunks].reshape(len(chunks), -1)
         unset = ~tiles.is_defined(chunks)
         content[unset.repeat(CHUNK, axis=1)] = 0xFF  # NaN, so that it shows if they are used
-        if (blank := unset & ~stale).any():
-            # A box that is cut to a short A leaves rows out, whose products lie past C's edge.
-            if not (name == "A" and self.has_short_box and (blank[:, 0] == blank[:, 1]).all()):
-                wait = common.last_wait.get(deed.warps[0])
-                if wait and wait.is_idle:
-                    common.fail(tiles.barriers.too_soon(wait, deed))
-                common.fail(tiles_wording.never_filled(work, tiles.name(chunks[blank][0])))
+        blank = unset & ~stale
+        # A box that is cut to a short A leaves rows out, whose products lie past C's edge.
+        is_short = name == "A" and self.has_short_box and (blank[:, 0] == blank[:, 1]).all()
+        if blank.any() and not is_short:
+            wait = common.last_wait.get(deed.warps[0])
+            if wait and wait.is_idle:
+                common.fail(tiles.barriers.too_soon(wait, deed))
+            common.fail(tiles_wording.never_filled(work, tiles.name(chunks[blank][0])))
         numbers = _numbers(kind, content)
         return Operand(numbers if k_across else numbers.T, own, k_across), corner
 

@@ -77,6 +77,7 @@ class Phase:
     announcements: list[tuple[Deed, int]] = field(default_factory=list)  # of so many bytes
     loads: list["Work"] = field(default_factory=list)
     clock: float = 0
+    round: int = 0  # of its last arrival or load. A round ends when no thread can run
 
     @property
     def arrived(self) -> int:
@@ -103,6 +104,13 @@ class Wait(NamedTuple):
     is_idle: bool  # whether the threads knew already that it had
     is_first: bool  # of their waits at this barrier
     time: int = 0  # at which they got past
+
+
+class Meeting(NamedTuple):
+    """A warp's wait at a named barrier, for so many threads."""
+
+    deed: Deed
+    threads: int
 
 
 @dataclass(eq=False)
@@ -133,6 +141,7 @@ class Work:
     waited: Deed | None = None  # where a store or a product was waited for
     sums: Access | None = None  # a product's accumulators
     is_committed: bool = True
+    ranks: int = -1  # the mask of a multicast
     clock: float = 0  # at which it ends
 
 

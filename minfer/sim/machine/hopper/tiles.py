@@ -1,5 +1,6 @@
 """Who is filling and who is reading each chunk of shared memory, and who may touch it meanwhile."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NoReturn
 
@@ -36,6 +37,7 @@ class Tiles:
         self.filled, self.row, self.col = np.zeros((3, size), np.int64)
         # The last `wgmma` of each warpgroup, and the last store of each thread, to have read it.
         self.readers: dict[Hashable, np.ndarray] = {}
+        self.products: dict[int, list[Work]] = defaultdict(list)  # by their first thread
         # Whether threads have themselves touched it, and written it, since that load.
         self.is_touched, self.is_written = np.zeros((2, size), bool)
 
@@ -96,12 +98,14 @@ class Tiles:
                 "access", now - timeline.ACCESS_CLOCKS, now, deed, work.phase.barrier.name
             )
 
-    def _not_full(self, deed: Deed, action: str, load: Work, name: str) -> NoReturn:
+    def _not_full(
+        self, deed: Deed, action: str, load: Work, name: str, runs_on: bool = False
+    ) -> NoReturn:
         assert load.phase is not None
         wait = load.phase.barrier.passed.get(deed.warps[0])
         if wait and wait.is_idle:
             self.common.fail(self.barriers.too_soon(wait, deed))
-        self.common.fail(tiles_wording.not_full(deed, action, load, name))
+        self.common.fail(tiles_wording.not_full(deed, action, load, name, runs_on))
 
     def require_full(self, work: Work, chunks: np.ndarray, views: Sequence[np.ndarray]) -> None:
         """Each view is that of a warp, or of the one thread, that starts the work."""
@@ -112,7 +116,8 @@ class Tiles:
             if unaware.any():
                 positions = work.deed.positions.reshape(len(views), -1)[unaware].reshape(-1)
                 name = self.name(chunks[numbers == number].min())
-                self._not_full(work.deed._replace(positions=positions), "load", load, name)
+                runs_on = work.kind == "wgmma" and numbers.flat[0] not in (0, number)
+                self._not_full(work.deed._replace(positions=positions), "load", load, name, runs_on)
 
     def require_fenced(self, work: Work, chunks: np.ndarray, view: np.ndarray) -> None:
         """What threads wrote there themselves must be ordered before the work, and fenced."""
@@ -153,7 +158,8 @@ class Tiles:
                     self._too_early(load, self.works[number], int(chunks[numbers == number].min()))
         if (touched := self.cells(chunks[self.is_touched[chunks]])).size:
             self.require_fenced(load, chunks, view)
-            if unordered := self.history.unordered_read(touched, int(load.deed.positions[0])):
+            loader = int(load.deed.positions[0])
+            if unordered := self.history.unordered_read(touched, loader, self._settled(view)):
                 chunk = touched[unordered[0]] * self.memory.cell_bytes // CHUNK
                 self._too_early(load, self._deed(unordered[1])[0], int(chunk))
             self.history.forget(touched)
@@ -164,6 +170,14 @@ class Tiles:
         self.filled[chunks] = self._number(load)
         self.row[chunks], self.col[chunks] = np.indices(chunks.shape)
         self.is_touched[chunks] = self.is_written[chunks] = False
+
+    def _settled(self, view: np.ndarray) -> np.ndarray:
+        """When each thread began the last `wgmma` known to have ended. So have its reads before."""
+        times = np.zeros(self.common.batch.size, np.int64)
+        for works in self.products.values():
+            if last := next((x for x in reversed(works) if x.done.is_in(view)), None):
+                times[last.deed.positions] = last.time
+        return times
 
     def _too_early(self, load: Work, other: Work | Deed, chunk: int) -> NoReturn:
         """`other` still needs the chunk: some work, or a thread that reads it itself."""

@@ -2,6 +2,7 @@
 
 from minfer.language import tr
 from minfer.sim.findings import Event, Finding
+from minfer.sim.limits import WARPGROUP
 from minfer.sim.machine.hopper import layouts
 from minfer.sim.machine.hopper.layouts import Descriptor
 from minfer.sim.machine.hopper.records import Deed, Wait, Work, merged
@@ -56,7 +57,8 @@ def _let_it_end(work: Work, deed: Deed) -> str:
     )
 
 
-def not_full(deed: Deed, action: str, load: Work, name: str) -> Finding:
+def not_full(deed: Deed, action: str, load: Work, name: str, runs_on: bool) -> Finding:
+    """`runs_on` says that this is a part of a `wgmma`'s tile, whose start is full."""
     assert load.phase is not None
     barrier, parity = load.phase.barrier.name, load.phase.number % 2
     headline = tr(f"{name} is used before it is full", f"{name} 还没填满就被使用")
@@ -67,6 +69,13 @@ def not_full(deed: Deed, action: str, load: Work, name: str) -> Finding:
         f"这次加载记在屏障 {barrier} 的相位 {parity} 上。请让这些线程在{deed.site.label}之前"
         "对它调用 wait_for_phase；或核对这一行该用哪个槽位。",
     )
+    if runs_on:
+        advice += tr(
+            " The tile starts in a box that is full, and runs on into this one. If it shouldn't, "
+            "check the descriptor's strides, and make_wgmma's n and b_k_across.",
+            "这个分块从一个已经填满的 box 开始，一直延伸到这里。如果本不该如此，"
+            "请核对描述符的步长，以及 make_wgmma 的 n 和 b_k_across。",
+        )
     use = deed.did("read it", "读取它", "load")
     if action != "load":
         use = deed.did("wrote it", "写入它", "store")
@@ -97,7 +106,14 @@ def overwritten(deed: Deed, work: Work, name: str) -> Finding:
         f"{_reader(work)} 可能还在读 {name}，它却被改写",
     )
     events = deed.did("wrote it", "写入它", "store"), _still_reads(work)
-    return Finding("race", headline, _let_it_end(work, deed), deed.site, events, name)
+    advice, size = _let_it_end(work, deed), deed.batch.geometry.block_size
+    own, theirs = (x.positions[0] % size // WARPGROUP for x in (deed, work.deed))
+    if work.kind == "store" and own != theirs:
+        advice += tr(
+            " But if each warpgroup stores its own results, give each a buffer of its own.",
+            "不过，如果每个线程束组写出的是各自的结果，就请给它们各用一个缓冲区。",
+        )
+    return Finding("race", headline, advice, deed.site, events, name)
 
 
 def refilled(load: Work, other: Work | Deed, name: str, wait: Wait | None) -> Finding:
@@ -206,10 +222,11 @@ def boxes_overlap(load: Work, other: Work, name: str) -> Finding:
 def still_copying(work: Work, copier: Deed, name: str) -> Finding:
     headline = tr(f"{name} is used while a copy to it is under way", f"{name} 还在复制途中就被使用")
     advice = tr(
-        f"Before {work.deed.site.label}, call wait_copies for that group, then show_to_tma(), and "
-        "then cuda.syncthreads().",
-        f"请在{work.deed.site.label}之前，先用 wait_copies 等待那一组，"
-        "再依次调用 show_to_tma() 和 cuda.syncthreads()。",
+        f"The threads that copy on {copier.site.label} must call wait_copies for that group, and "
+        "then show_to_tma(). Only then may they tell the readers: with cuda.syncthreads(), or if "
+        "they are a producer, with arrive.",
+        f"在{copier.site.label}复制的线程，必须先用 wait_copies 等待那一组，再调用 show_to_tma()，"
+        "之后才能通知读取方：调用 cuda.syncthreads()；如果它们是生产者，就调用 arrive。",
     )
     events = _uses(work), copier.did("had not waited for the copy", "还没有等复制完成", "store")
     return Finding("missing-wait", headline, advice, work.deed.site, events, name)
@@ -322,6 +339,31 @@ def many_descriptors(deed: Deed, name: str) -> Finding:
     return Finding(
         "bad-descriptor", headline, advice, deed.site, (deed.did("disagreed", "各不相同"),)
     )
+
+
+def not_a_descriptor(deed: Deed, name: str, bits: int) -> Finding:
+    headline = tr(f"what is passed for {name} is no descriptor", f"传给 {name} 的不是描述符")
+    advice = tr(
+        "It has neither a stride nor a swizzle, which lie in the upper 32 of its 64 bits. Pass "
+        "descriptor(address, leading_bytes, stride_bytes, swizzle), and keep all of its bits.",
+        "它既没有 stride 也没有 swizzle，这两项位于 64 位中的高 32 位。"
+        "请传入 descriptor(address, leading_bytes, stride_bytes, swizzle)，并保留全部 64 位。",
+    )
+    event = deed.did(f"passed {bits:,}", f"传入了 {bits:,}")
+    return Finding("bad-descriptor", headline, advice, deed.site, (event,))
+
+
+def wrong_type(deed: Deed, name: str, kind: str, right: str, load: Work) -> Finding:
+    headline = tr(
+        f'this wgmma takes "{kind}", and the tile of {name} is "{right}"',
+        f'这条 wgmma 的类型是 "{kind}"，而 {name} 分块是 "{right}"',
+    )
+    advice = tr(
+        f'It reads the bits as they are. Pass "{right}" to make_wgmma.',
+        f'它按原样读取这些二进制位。请给 make_wgmma 传入 "{right}"。',
+    )
+    events = deed.did("started the product", "发起了乘法"), _uses(load)
+    return Finding("bad-descriptor", headline, advice, deed.site, events)
 
 
 def no_such_swizzle(deed: Deed, span: int) -> Finding:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from minfer.language import tr
 from minfer.sim.findings import Event, Finding
-from minfer.sim.limits import WARP
-from minfer.sim.machine.hopper.records import Barrier, Deed, Phase, Wait, Work, merged
+from minfer.sim.limits import WARP, WARPGROUP
+from minfer.sim.machine.hopper.records import Barrier, Deed, Meeting, Phase, Wait, Work, merged
 
 Stuck = Sequence[Event]
 _MOST_EVENTS = 6
@@ -69,7 +69,8 @@ def wrong_parity(wait: Wait, then: Deed | None = None) -> Finding:
     return _hang(wait.deed, headline, advice + _parities(), *events, name=name)
 
 
-def out_of_turn(wait: Wait, other: Wait) -> Finding:
+def out_of_turn(wait: Wait, other: Wait, meeting: Meeting | None) -> Finding:
+    """`meeting` is the last named barrier that the waiting warps have passed."""
     name = wait.barrier.name
     headline = tr(
         f"this wait on {name} can come a phase too early", f"这次对 {name} 的等待可能早了一个相位"
@@ -82,6 +83,14 @@ def out_of_turn(wait: Wait, other: Wait) -> Finding:
         "却无从知道它已经结束。请让线程束组轮流执行：一个在最后一次等待之后调用 arrive_named，"
         "另一个在第一次等待之前调用 sync_named。",
     )
+    if meeting and meeting.threads <= WARPGROUP:
+        label, both = meeting.deed.site.label, 2 * WARPGROUP
+        advice += tr(
+            f" If {label} is meant for that, it counts only {meeting.threads} threads and so waits "
+            f"for no one else: pass {both} there and to arrive_named.",
+            f"如果{label}就是为此而写的，它只计了 {meeting.threads} 个线程，所以不会等别人："
+            f"请给它和 arrive_named 都传入 {both}。",
+        )
     events = (
         wait.deed.did("went past at once", "立即通过了"),
         other.deed.did("may still be at an earlier tile", "可能还停在更早的分块"),
@@ -250,19 +259,38 @@ def early_bytes(load: Work, barrier: Barrier) -> Finding:
     return _hang(load.deed, headline, advice, load.deed.did("started it", "发起了它"), name=name)
 
 
-def forgotten_block(wait: Wait, stuck: Stuck) -> Finding:
-    name = wait.barrier.name
+def left_out(phase: Phase, load: Work, rank: int, stuck: Stuck) -> Finding:
+    name, mask, label = phase.barrier.name, load.ranks | 1 << rank, load.deed.site.label
+    headline = tr(
+        f"{name} waits for a multicast that leaves out the block of rank {rank}",
+        f"{name} 等待的多播没有发给编号为 {rank} 的线程块",
+    )
+    advice = tr(
+        f"The last argument is a mask, with a bit for each block that gets the box, the sender's "
+        f"own too. Rank {rank} has the bit 1 << {rank}, so pass {mask} on {label}.",
+        "最后一个参数是掩码：每个要收到这个 box 的线程块各占一位，发送方自己也不例外。"
+        f"编号 {rank} 对应 1 << {rank}，所以{label}应传入 {mask}。",
+    )
+    event = load.deed.did(f"passed {load.ranks}", f"传入了 {load.ranks}")
+    return _hang(load.deed, headline, advice, event, *stuck, name=name)
+
+
+def forgotten_block(phase: Phase, rank: int, stuck: Stuck) -> Finding:
+    """`phase` has had arrivals, and its twin in the block of this rank none."""
+    name, blamed = phase.barrier.name, phase.arrivals[-1]
     headline = tr(
         f"arrivals at {name} go to only some blocks of the cluster",
         f"对 {name} 的到达只发给了簇里的一部分线程块",
     )
     advice = tr(
-        "Each block has a barrier of its own there, and this one gets none. Call arrive(barrier, "
-        "rank) once for every rank whose producer writes to the slot.",
-        "每个线程块在那里都有自己的屏障，而这一个没有收到任何到达。"
-        "凡是生产者会写这个槽位的线程块，都要用它的编号调用一次 arrive(屏障, 编号)。",
+        f"Each block has a barrier of its own there, and that of rank {rank} gets none. In "
+        "arrive(barrier, rank), 0 is the cluster's first block, and a thread's own is blockIdx.x % "
+        "cluster. Call it once for every rank whose producer writes to the slot.",
+        f"每个线程块在那里都有自己的屏障，而编号为 {rank} 的那一个没有收到任何到达。"
+        "在 arrive(屏障, 编号) 里，0 指簇里的第一个线程块，本线程块的编号是 blockIdx.x % 簇的大小。"
+        "凡是生产者会写这个槽位的线程块，都要用它的编号调用一次。",
     )
-    return _hang(wait.deed, headline, advice, *stuck, name=name)
+    return _hang(blamed, headline, advice, *_arrivals(phase), *stuck, name=name)
 
 
 def nobody_comes(wait: Wait, stuck: Stuck) -> Finding:
@@ -351,6 +379,12 @@ def whole_block(deed: Deed, number: int, stuck: Stuck) -> Finding:
         f"它针对的是整个线程块。只同步这些线程，请把{deed.site.label}改成 sync_named({number}, "
         f"{here})。",
     )
+    if here > WARPGROUP and not here % WARPGROUP:
+        own = f"sync_named({number} - cuda.threadIdx.x // {WARPGROUP}, {WARPGROUP})"
+        advice += tr(
+            f" If each warpgroup has tiles of its own, give each a barrier instead: {own}.",
+            f"如果各个线程束组处理的是不同的分块，就改为各用一个屏障：{own}。",
+        )
     return _hang(deed, headline, advice, *stuck)
 
 
