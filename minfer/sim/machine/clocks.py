@@ -3,13 +3,14 @@
 A *view* has three rows, with a time for each thread of the batch. What that thread did before
 that time is ordered for ordinary accesses (MEMORY), is ordered for TMA and `wgmma` too (FENCED),
 or is merely known to have been carried out (RAN). Threads that know the same share one view.
+In a kernel with `threadfence`, a fourth row says what such a fence covers (PUBLISHED).
 """
 
 import itertools
 
 import numpy as np
 
-MEMORY, FENCED, RAN = range(3)
+MEMORY, FENCED, RAN, PUBLISHED = range(4)
 _NEVER = 2**31 - 1
 
 
@@ -27,16 +28,16 @@ class Fact:
 
 
 class Clocks:
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, threads: int, has_fences: bool) -> None:
+        self.threads, self.rows = threads, 3 + has_fences
         self.held = np.zeros(threads, np.int64)  # the number of each thread's view
         self.views = {0: self.blank()}
         self.numbers = itertools.count(1)
-        self.last_fence = np.zeros(threads, np.int32)  # each thread's own proxy fence
+        self.last_fence = self.blank()  # each thread's own, in the row of that kind of fence
         self.now = np.zeros(threads)  # for the timeline
 
     def blank(self) -> np.ndarray:
-        return np.zeros((3, self.threads), np.int32)
+        return np.zeros((self.rows, self.threads), np.int32)
 
     def _holders(self, positions: np.ndarray) -> list[tuple[np.ndarray, np.ndarray | slice]]:
         """Each view that these threads hold, and the entries of those who hold it."""
@@ -55,7 +56,8 @@ class Clocks:
         """All that these threads know between them, with their own past up to `time`."""
         view = np.maximum.reduce([each for each, _ in self._holders(positions)])
         view[MEMORY, positions] = view[RAN, positions] = time
-        view[FENCED, positions] = np.maximum(view[FENCED, positions], self.last_fence[positions])
+        for row in (FENCED, PUBLISHED)[: self.rows - 2]:
+            view[row, positions] = np.maximum(view[row, positions], self.last_fence[row, positions])
         return view
 
     def learn(self, positions: np.ndarray, view: np.ndarray) -> None:
@@ -75,13 +77,17 @@ class Clocks:
             self._hand_out(members, self.view(members, time))
             self.now[members] = self.now[members].max()
 
-    def proxy_fence(self, positions: np.ndarray, time: int) -> None:
+    def fence(self, row: int, positions: np.ndarray, time: int) -> None:
         """It covers a thread's own accesses, and those that are ordered before it."""
-        self.last_fence[positions] = time
+        self.last_fence[row, positions] = time
         for old, entries in self._holders(positions):
             new = old.copy()
-            new[FENCED] = np.maximum(old[FENCED], old[MEMORY])
+            new[row] = np.maximum(old[row], old[MEMORY])
             self._hand_out(positions[entries], new)
+
+    def published(self, position: int) -> np.ndarray:
+        """How much of each thread's past is under a `threadfence` that this one has heard of."""
+        return np.asarray(self.views[self.held[position]][PUBLISHED])
 
     def knows(self, fact: Fact, positions: np.ndarray) -> np.ndarray:
         """For each of these threads."""

@@ -2,7 +2,8 @@
 
 A thread that has fenced releases what came before the fence at each address where it then makes an
 atomic. One that looks at the result of a later atomic there acquires that. It passes on what it
-has acquired in its own atomics, and at barriers.
+has acquired in its own atomics, and at barriers. Hopper's barriers pass on both what a fence
+covers and what has been acquired: `clocks.py` says who has heard from whom.
 
 Each address counts its releases. What a thread knows is, for each address, the count that it saw.
 """
@@ -14,6 +15,7 @@ import numpy as np
 
 from minfer.sim.limits import WARP
 from minfer.sim.machine.batch import Active, Batch
+from minfer.sim.machine.clocks import Clocks
 
 _SCOPES = 2  # how far a fence reaches: its block, or the grid
 
@@ -27,8 +29,9 @@ class Fences:
         # release covers the owner's past, and the address's count then.
         self.released: dict[tuple[int, int], dict[int, list[tuple[int, int]]]] = defaultdict(dict)
 
-    def begin(self, batch: Batch) -> None:
-        self.batch = batch
+    def begin(self, batch: Batch, clocks: Clocks | None) -> None:
+        self.batch, self.clocks = batch, clocks
+        self.acquired: list[tuple[int, int, int]] = []  # with clocks: who, when, and which state
         self.knows = np.zeros(batch.size, np.int64)
         # For each scope and thread: how much fences cover of its own past, its block's and, once
         # there has been a `syncwarp`, of each lane's in its warp.
@@ -56,6 +59,15 @@ class Fences:
             group, state = divmod(pair, 2**32)
             pooled[group] = self._join(int(pooled[group]), state)
         self.knows[positions] = pooled[groups]
+
+    def _catch_up(self, positions: np.ndarray) -> None:
+        """With what was acquired by the threads that these have since heard from."""
+        for acquirer, time, state in self.acquired:
+            assert self.clocks is not None
+            who, when = (np.full(positions.size, x, np.int64) for x in (acquirer, time))
+            heard = positions[self.clocks.seen(who, when, positions)]
+            for old in np.unique(self.knows[heard]).tolist():
+                self.knows[heard[self.knows[heard] == old]] = self._join(old, state)
 
     def barrier(self, active: Active) -> None:
         batch = self.batch
@@ -89,12 +101,15 @@ class Fences:
         if self.lanes is not None and heard is not None:
             self.lanes[here] = np.maximum(self.lanes[here], heard[active.positions])
 
-    def atomic(self, active: Active, addresses: np.ndarray, observed: bool) -> None:
+    def atomic(self, active: Active, addresses: np.ndarray, observed: bool, time: int) -> None:
         """The threads take their turns in order, as they do for the values."""
         positions = active.positions
         has_fenced = (self.own[0] | self.block[0])[positions] > 0
         if self.lanes is not None:
             has_fenced |= self.lanes[0, positions].any(axis=1)
+        if self.clocks:
+            has_fenced |= np.array([self.clocks.published(x).any() for x in positions], bool)
+            self._catch_up(positions)
         matters = has_fenced | (self.knows[positions] > 0) | (observed and bool(self.offered))
         turns = np.flatnonzero(matters | (observed and has_fenced.any()))
         columns = positions, addresses, has_fenced, self.knows[positions]
@@ -109,6 +124,8 @@ class Fences:
                 self.offered[address] = state
             if observed and state != known:
                 self.knows[position] = state
+                if self.clocks:
+                    self.acquired.append((position, time, state))
 
     def _release(self, position: int, address: int, count: int) -> bool:
         """Whether the thread has anything new to release here."""
@@ -121,6 +138,8 @@ class Fences:
             owners = [(number, self.own[scope, position]), (~block, self.block[scope, position])]
             if self.lanes is not None:
                 owners += enumerate(self.lanes[scope, position], number - int(batch.lane[position]))
+            if self.clocks:
+                owners += enumerate(self.clocks.published(position), batch.first_thread)
             for owner, until in owners:
                 if until:
                     releases = self.released[scope, owner].setdefault(address, [])
@@ -131,6 +150,7 @@ class Fences:
 
     def seen(self, threads: np.ndarray, times: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """Whether the thread at each position has acquired what another one did at that time."""
+        self._catch_up(positions)
         batch, states = self.batch, self.knows[positions]
         blocks = threads // batch.geometry.block_size
         scopes = (blocks != batch.first_block + batch.block[positions]).astype(np.int64)

@@ -16,7 +16,7 @@ import numpy as np
 from minfer.sim.geometry import Geometry
 from minfer.sim.limits import THREADS, WARP
 from minfer.sim.machine.batch import Active, Batch
-from minfer.sim.machine.clocks import Clocks
+from minfer.sim.machine.clocks import PUBLISHED, Clocks
 from minfer.sim.machine.fences import Fences
 
 ACCESS_BITS = 15
@@ -54,9 +54,9 @@ class Ordering:
         self.stamps = self.numbers << ACCESS_BITS
         self.barrier_time = np.zeros(batch.size, np.int64)
         self.warp_time: np.ndarray | None = None  # when each thread last heard from each lane
-        self.clocks = Clocks(batch.size) if self.is_hopper else None
+        self.clocks = Clocks(batch.size, bool(self.fences)) if self.is_hopper else None
         if self.fences:
-            self.fences.begin(batch)
+            self.fences.begin(batch, self.clocks)
 
     def records(self, access: int, positions: np.ndarray) -> np.ndarray:
         return self.stamps[positions] + (self.time << _THREAD_BITS + ACCESS_BITS | access)
@@ -74,11 +74,11 @@ class Ordering:
             lane = them - (me - self.batch.lane[positions])
             same_warp = same_block & (lane >= 0) & (lane < WARP)
             ordered |= same_warp & (times < self.warp_time[positions, lane % WARP])
-        if self.fences and (rest := np.flatnonzero(~ordered)).size:
-            ordered[rest] = self.fences.seen(them[rest], times[rest], positions[rest])
         if self.clocks and (rest := np.flatnonzero(~ordered)).size:
             threads = them[rest] - self.batch.first_thread
             ordered[rest] = self.clocks.seen(threads, times[rest], positions[rest])
+        if self.fences and (rest := np.flatnonzero(~ordered)).size:
+            ordered[rest] = self.fences.seen(them[rest], times[rest], positions[rest])
         return ordered
 
     def barrier(self, active: Active) -> None:
@@ -116,8 +116,10 @@ class Ordering:
         assert self.fences is not None
         self.time += 1
         self.fences.fence(active, whole_grid, self.time, self.barrier_time, self.warp_time)
+        if self.clocks and whole_grid:
+            self.clocks.fence(PUBLISHED, active.positions, self.time)
 
     def atomic(self, active: Active, addresses: np.ndarray, observed: bool) -> None:
         assert self.fences is not None
         self.time += 1
-        self.fences.atomic(active, addresses, observed)
+        self.fences.atomic(active, addresses, observed, self.time)

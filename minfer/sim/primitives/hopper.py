@@ -19,6 +19,7 @@ from minfer.sim.library.registry import builtin
 from minfer.sim.limits import WARP, WARPGROUP
 from minfer.sim.machine import accesses
 from minfer.sim.machine.addressing import locate
+from minfer.sim.machine.clocks import FENCED
 from minfer.sim.machine.hopper.copies import Maps
 from minfer.sim.machine.hopper.gatherings import Call
 from minfer.sim.machine.hopper.products import Form
@@ -231,7 +232,7 @@ def _prefetch_map(b: Builder, matrix: Value) -> None:
 @_meaning
 def _show_to_tma(b: Builder) -> None:
     def fence(machine: Any) -> None:
-        machine.ordering.clocks.proxy_fence(machine.active.positions, machine.tick())
+        machine.ordering.clocks.fence(FENCED, machine.active.positions, machine.tick())
 
     b.effect(fence)
 
