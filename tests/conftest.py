@@ -33,3 +33,9 @@ def torch():
     if not torch.cuda.is_available():
         pytest.skip("this PyTorch is a CPU build")
     return torch
+
+
+@pytest.fixture
+def without_numba(monkeypatch):
+    """Compiling is most of the time. Wrong answers are to fail without it, as on macOS."""
+    monkeypatch.setattr("minfer.sim.launcher._compile_check", None)

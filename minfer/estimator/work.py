@@ -106,7 +106,7 @@ class Work:
         size = corners.size * step.size * step.times
         self._new_bytes(corners, step.size, step.times)
         if step.instruction.is_load:
-            self.loaded.add(int(corners[0]) >> ARRAY_BITS)
+            self.loaded.update((corners[:1] >> ARRAY_BITS).tolist())
             self.counts["bytes loaded"] += size
         else:
             self.counts["sectors stored by TMA"] += size // SECTOR_BYTES

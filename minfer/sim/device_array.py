@@ -23,6 +23,8 @@ from minfer.sim.program import Action
 ALIGNMENT = 256
 _ORDERS: tuple[Any, ...] = "C", "F"
 
+_TABLE_BYTES = 1 << 20
+
 
 class _Allocation:
     _next_address = 0x7F00_0000_0000
@@ -36,6 +38,7 @@ class _Allocation:
         self.cause: Shortfall | None = None
         self.left_out: Footprint | None = None
         self.is_scattered = False
+        self.table: np.ndarray | None = None  # a hollow one's bytes, if the host sent it integers
         if mapped is not None:
             _BYTES[self], self.written = mapped, np.ones(size, np.bool_)
         elif self.is_hollow:
@@ -75,6 +78,12 @@ def ledger_of(array: "DeviceArray | np.ndarray") -> Ledger | None:
     if isinstance(array, DeviceArray):
         return array._allocation.ledger
     return pinned.region_of(array) if pinned.is_pinned(array) else None
+
+
+def table_of(array: "DeviceArray") -> np.ndarray | None:
+    """The bytes of its whole allocation, where those are known. A sketch may be steered by them."""
+    memory = array._allocation
+    return memory.table if memory.is_hollow else _BYTES[memory]
 
 
 def contents(array: "DeviceArray") -> np.ndarray:
@@ -317,6 +326,13 @@ def _values(array: DeviceArray | np.ndarray) -> np.ndarray:
     return contents(array) if isinstance(array, DeviceArray) else array
 
 
+def _keep_table(target: DeviceArray, values: np.ndarray) -> None:
+    memory, shape = target._allocation, target.shape
+    if target.dtype.kind in "iu" and target.nbytes == memory.size <= _TABLE_BYTES:
+        memory.table = np.empty(memory.size, np.uint8)
+        np.ndarray(shape, target.dtype, memory.table, 0, target.strides)[...] = values.reshape(shape)
+
+
 def transfer(
     target: DeviceArray | np.ndarray, source: DeviceArray | np.ndarray, stream: Any
 ) -> None:
@@ -346,6 +362,8 @@ def transfer(
             region.leftovers = None
         if len(on_device) == 1 and (not stream or ledger_of(target) is None):
             streams.wait_for(stream)
+    elif isinstance(target, DeviceArray) and isinstance(source, np.ndarray):
+        _keep_table(target, of)
     direction: Any = "to_device" if isinstance(target, DeviceArray) else "to_host"
     announce(Copied("device_to_device" if len(on_device) == 2 else direction, to.nbytes, stream))
     if races:

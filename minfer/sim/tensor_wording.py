@@ -74,9 +74,11 @@ def missing_wait(
         advice = tr(
             f"wait_copies(n) leaves the newest n groups under way, and by {wait.label} only "
             f"{newer} had come after this copy's. Use wait_copies({newer}) there, or check which "
-            "tile this line should use.",
+            "tile this line should use. If a step with nothing to copy skips commit_copies(), "
+            "commit its empty group instead.",
             f"wait_copies(n) 不等最新的 n 组，而执行到{wait.label}时，这次复制所在的组之后只提交了 "
-            f"{newer} 组。请把那里改成 wait_copies({newer})，或核对这一行该用哪个分块。",
+            f"{newer} 组。请把那里改成 wait_copies({newer})，或核对这一行该用哪个分块。"
+            "如果没有东西可复制的那几步跳过了 commit_copies()，更好的办法是照常提交一个空的组。",
         )
     headline = tr(
         f"{element} is used while a copy to it is under way", f"{element} 还在复制途中就被使用"

@@ -5,13 +5,6 @@ from course import attempts, classes
 
 from minfer.cli import main
 from minfer.course.running import confinement, grading
-from minfer.sim import launcher
-
-
-@pytest.fixture
-def without_numba(monkeypatch):
-    """Compiling is most of the time. Wrong answers are to fail without it, as on macOS."""
-    monkeypatch.setattr(launcher, "_compile_check", None)
 
 
 @pytest.fixture

@@ -13,15 +13,10 @@ import minfer
 from minfer.backend import has_compiler
 from minfer.course import catalogue, ladders, notebook, paths
 from minfer.course.judge import checking, feedback
-from minfer.sim import launcher
 
 HGEMM = catalogue.find("my_hgemm")
 ANSWERS = dict(enumerate(map(ladders.answer, HGEMM.levels), 1))
-
-
-@pytest.fixture(autouse=True)
-def without_numba(monkeypatch):
-    monkeypatch.setattr(launcher, "_compile_check", None)
+pytestmark = pytest.mark.usefixtures("without_numba")
 
 
 def test_the_solution_is_made_from_the_answers_as_they_are_now():

@@ -18,7 +18,7 @@ from minfer.course.judge.trial import Run
 from minfer.course.judge.verdict import Mistake
 from minfer.launch import TensorMap
 from minfer.sim.context import Launched
-from minfer.sim.device_array import DeviceArray, allocation_of
+from minfer.sim.device_array import DeviceArray, allocation_of, table_of
 from minfer.sim.geometry import Geometry
 from minfer.sim.limits import WARP
 from minfer.sim.machine.batch import Active, Batch
@@ -28,6 +28,7 @@ from minfer.sim.tensor_work import MMA, tensor_fmas
 from minfer.sim.traffic import SECTOR_BYTES, Counts, Traffic
 
 UNIT = 100  # counts are given for so many `mma`s
+_MOST_DRAWS = 1000  # from one counter. A block that takes more waits for one that is not run
 
 
 @dataclass
@@ -110,6 +111,7 @@ class _Watcher(Sampler):
         machine.meter, self.outer = self.meters.setdefault(key, (_MainLoop(), Meter()))
         machine.meter.pending.clear()
         self._is_ahead = False
+        self._draws: Counter[tuple[Access, int]] = Counter()  # by block
 
     def after(self, step: Instruction) -> None:
         machine, tally = self.machine, self.tally
@@ -159,7 +161,34 @@ class _Watcher(Sampler):
         self.stores.append((np.broadcast_to(blocks, elements.shape), elements, values))
         self.writers[id(self.launched)] = self.launched
 
+    def _draw(self, access: Access, active: Active) -> np.ndarray:
+        """What a counter gives, such as that of the tiles, if all blocks draw from it in turn."""
+        batch, blocks = self.machine.batch, math.prod(self.launched.launch.grid)
+        drawn = []
+        for block in (batch.first_block + active.pick(batch.block)).tolist():
+            drawn.append(self._draws[access, block] * blocks + block)
+            self._draws[access, block] += 1
+        if drawn and max(drawn) > _MOST_DRAWS * blocks:
+            self.machine.halt()
+        return np.array([drawn]).astype(access.unit)
+
+    def _look_up(self, access: Access, offsets: np.ndarray) -> np.ndarray:
+        """In a table, such as one of the tiles. If the device made it, 0 is a safe entry."""
+        view, size = self.launched.arguments.get(min(access.origins)), access.unit.itemsize
+        starts = offsets + np.arange(0, access.width, size, dtype=np.int64)[:, None]
+        if not isinstance(view, DeviceArray) or (table := table_of(view)) is None:
+            return np.zeros(starts.shape, access.unit)
+        starts += (view.address - allocation_of(view).address) // 256 * 256
+        places = starts[..., None] + np.arange(size, dtype=np.int64)
+        return np.take(table, places.astype(np.intp), mode="clip").view(access.unit)[..., 0]
+
     def touch(self, access: Access, active: Active, offsets: np.ndarray) -> np.ndarray | None:
+        if access.dtype.kind in "iu" and access.action == "atomic":
+            self.is_plain = False
+            return self._draw(access, active)
+        if access.dtype == np.float32:  # partial sums, which only a short K makes look costly
+            self.is_plain = False
+            return None
         batch, size = self.machine.batch, access.width * active.count
         if access.action == "load":
             self.tally.loaded["plain"] += size
@@ -169,7 +198,8 @@ class _Watcher(Sampler):
         else:
             self.tally.stored["plain"] += size
         if (first := self._elements(access, offsets)) is None:
-            return None
+            is_table = access.dtype.kind in "iu" and access.action == "load"
+            return self._look_up(access, offsets) if is_table else None
         # A row for each value that the access moves, which may be a word of two elements.
         halves = np.arange(access.width // 2, dtype=np.int64).reshape(
             -1, 1, access.unit.itemsize // 2

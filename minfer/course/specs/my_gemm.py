@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from minfer.course.judge import device, trial
+from minfer.course.judge import trial
 from minfer.course.judge.budgets import Counted
 from minfer.course.judge.climbing import Climber, ladder
 from minfer.course.judge.dataflow import overlap
@@ -19,11 +19,9 @@ from minfer.course.judge.sampling import Sample
 from minfer.course.judge.verdict import Outcome
 from minfer.course.specs.common import rates
 from minfer.course.specs.common.data import size
+from minfer.course.specs.common.main_kernel import MainKernel
 from minfer.course.specs.common.products import PRODUCT, product, timed
 from minfer.course.specs.common.rates import budget, per_unit, total
-from minfer.launch import Launch
-from minfer.sim import lookalike
-from minfer.sim.context import Context
 
 CUBE = 4096, 4096, 4096
 ODD = 4093, 4095, 4091
@@ -32,21 +30,12 @@ DEEP, DEEP_QUADS = (256, 256, 16384), (253, 252, 16380)
 
 _TINY = 20, 24  # a C for which a split K can be simulated in full
 _DEPTHS = 301, 1101
+_MAIN = MainKernel(product, np.float32, CUBE)
 
 
 def _blocks(function: Function, k: int) -> int:
-    """In all launches, for a tiny C. None of them is run."""
-    grids: list[int] = []
-
-    def note(launch: Launch) -> bool:
-        grids.append(int(np.prod(launch.grid)))
-        return False
-
-    (m, n), context = _TINY, Context(admit=note)
-    with device.simulated(function), context:
-        arrays = [lookalike.device_array(x, np.float32) for x in ((m, k), (k, n), (m, n))]
-        trial.attempt(function, arrays, context)
-    return sum(grids)
+    """In all launches, for a tiny C."""
+    return sum(int(np.prod(launch.grid)) for launch in _MAIN.launches(function, (*_TINY, k)))
 
 
 def _deep(function: Function, rng: Rng) -> Outcome:
@@ -67,6 +56,7 @@ _RIGHT = [
     *(trial.kernel_case("", partial(product, shape=x), trivial=0 in x) for x in _SHAPES),
     Case("", _deep),
     also_huge(trial.kernel_case("", _drawn), PRODUCT),
+    Case("", _MAIN.every_tile),
 ]
 
 _SECTORS = partial(

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from minfer.course.judge import device, tensor_sampling, trial
+from minfer.course.judge import tensor_sampling, trial
 from minfer.course.judge.budgets import Budget, Counted
 from minfer.course.judge.climbing import Climber, ladder
 from minfer.course.judge.model import Case, Function, Level, Rng, Task, Text, Timed
@@ -20,54 +20,31 @@ from minfer.course.judge.verdict import Mistake, Outcome
 from minfer.course.specs.common import rates
 from minfer.course.specs.common.data import size
 from minfer.course.specs.common.halves import depth_for_laps, rounded_product
-from minfer.launch import Launch, TensorMap
-from minfer.sim import lookalike
-from minfer.sim.context import Context
+from minfer.course.specs.common.main_kernel import MainKernel, unless_slow
+from minfer.launch import TensorMap, flattened
 
 ROUND, RAGGED = (4096, 4096, 320), (4091, 4088, 200)  # rows of whole chunks, and of no more
 _TIMED = 2048, 4096, 2048
-
-
-def _launches(function: Function, shape: Shape) -> list[Launch]:
-    """None of them is run."""
-    launches: list[Launch] = []
-
-    def note(launch: Launch) -> bool:
-        launches.append(launch)
-        return False
-
-    (m, n, k), context = shape, Context(admit=note, sketch=True)
-    with device.simulated(function), context:
-        arrays = [lookalike.device_array(x, np.float16) for x in ((m, k), (k, n), (m, n))]
-        trial.attempt(function, arrays, context)
-    return launches
-
-
-def _uses_tma(function: Function) -> bool:
-    """For a large product."""
-    return any(isinstance(x, TensorMap) for each in _launches(function, ROUND) for x in each.args)
+_MAIN = MainKernel(rounded_product, np.float16, ROUND)
 
 
 def _any_rows(shape: Shape, function: Function, rng: Rng) -> Outcome:
     """A function that uses TMA may refuse these, as `tensor_map` does. It may not be wrong."""
     outcome = trial.kernel_case("", partial(rounded_product, shape=shape)).judge(function, rng)
-    is_refusal = [each.kind for each in outcome.mistakes] == ["exception"]
-    return Outcome() if is_refusal and _uses_tma(function) else outcome
+    if [each.kind for each in outcome.mistakes] != ["exception"]:
+        return outcome
+    arguments = (x for launch in _MAIN.launches(function) for x in flattened(launch.args))
+    return Outcome() if any(isinstance(x, TensorMap) for x in arguments) else outcome
 
 
 def _laps(function: Function, rng: Rng) -> Outcome:
     """A K that takes a large product's kernel four times round its ring, however long that is."""
-    large = _launches(function, ROUND)
-    k = depth_for_laps(max((each.shared_bytes for each in large), default=0))
-    small = {each.kernel.py_func for each in _launches(function, (8, 8, k))}
-    if all(each.kernel.py_func in small for each in large):
-        done = trial.kernel_case("", partial(rounded_product, shape=(8, 8, k))).judge(function, rng)
-    else:
-        found = tensor_sampling.take(function, (*ROUND[:2], k), with_last=False)
-        about = f"M={ROUND[0]}, N={ROUND[1]}, K={k}"
-        done = Outcome(about, [found] if isinstance(found, Mistake) else [])
-    is_slow = [each.kind for each in done.mistakes] == ["too-much-work"]  # which is not wrong
-    return Outcome() if is_slow else done
+    k = depth_for_laps(max((each.shared_bytes for each in _MAIN.launches(function)), default=0))
+    if _MAIN.is_used(function, (8, 8, k)):
+        return _MAIN.in_full(function, (8, 8, k), rng)
+    found = tensor_sampling.take(function, (*ROUND[:2], k), with_last=False)
+    about = f"M={ROUND[0]}, N={ROUND[1]}, K={k}"
+    return unless_slow(Outcome(about, [found] if isinstance(found, Mistake) else []))
 
 
 def _drawn(rng: Rng) -> Task:
@@ -75,11 +52,13 @@ def _drawn(rng: Rng) -> Task:
 
 
 _SHAPES = (16, 16, 32), (137, 264, 72), (24, 40, 392), (1100, 8, 8)
+_ODD_ROWS = (33, 17, 24), (5, 8, 21), (20, 12, 16), (20, 16, 12)  # the last two: half a chunk
 _RIGHT = [
     *(trial.kernel_case("", partial(rounded_product, shape=x)) for x in _SHAPES),
     trial.kernel_case("", _drawn),
+    *(Case("", partial(_any_rows, x)) for x in _ODD_ROWS),
     Case("", _laps),
-    *(Case("", partial(_any_rows, x)) for x in ((33, 17, 24), (5, 8, 21))),
+    Case("", _MAIN.every_tile),
 ]
 
 
@@ -177,8 +156,9 @@ LEVELS = (
             "所有乘法都请用 mma_f16 来做。见第 12 章（片段）。",
         ), lambda sample: sample.effort, at_least=True),
         _budget("effort", _WORK, 200, Text(
-            "Each term of each sum should be worked out once, by one warp.",
-            "每个和的每一项只该由一个线程束算一次。",
+            "Each term of each sum should be worked out once, by one warp. If you have a tile "
+            "order, check that it gives no tile twice.",
+            "每个和的每一项只该由一个线程束算一次。如果自己安排了分块的顺序，请确认没有分块被算了两次。",
         ), lambda sample: sample.effort),
         _bytes(140, Text(
             "Give a block 64 × 64 outputs or more. It should load each tile once, along its rows, "
@@ -199,7 +179,7 @@ LEVELS = (
             "请用 ldmatrix 读 A 的片段，用 ldmatrix_trans 读 B 的片段。沿 K 每前进一步，每个片段"
             "只在 mma 的循环之前读一次；一个线程束至少算 32 × 32 个输出。见第 12 章（第 2 级）。",
         ), "shared_load_requests"),
-        _per_unit("conflicts", "bank conflicts", " bank 冲突数", 15, Text(
+        _per_unit("conflicts", "bank conflicts in loads", "读取时的 bank 冲突数", 15, Text(
             "The eight rows of an ldmatrix share banks. In rows of 64 elements or more, move "
             "chunk c of row r to c ^ (r % 8), and in rows of 32, to c ^ (r // 2 % 4), both where "
             "it is stored and where it is read. Or pad each row by 16 bytes. "
@@ -207,7 +187,11 @@ LEVELS = (
             "ldmatrix 要读的八行挤在相同的 bank 里。每行有 64 个或更多元素时，请把第 r 行的第 c 段"
             "移到 c ^ (r % 8)；每行 32 个时，移到 c ^ (r // 2 % 4)。存和读都要照此办理。"
             "也可以给每行填充 16 字节。见第 12 章（第 2 级）。",
-        ), "shared_load_conflicts", "shared_store_conflicts"),
+        ), "shared_load_conflicts"),
+        _per_unit("copying", "bank conflicts in stores", "写入时的 bank 冲突数", 60, Text(
+            "Have neighbouring lanes store neighbouring chunks of a row. See chapter 12, level 1.",
+            "请让相邻的 lane 写入同一行里相邻的段。见第 12 章（第 1 级）。",
+        ), "shared_store_conflicts"),
         _per_unit("wide", "global load requests", "全局内存读请求数", 30, Text(
             "Where rows are whole chunks, copy 16 bytes a lane, with load16_or_zero and "
             "store_words. See chapter 12, level 1.",

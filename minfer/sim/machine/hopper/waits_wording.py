@@ -196,6 +196,13 @@ def early_arrival(deed: Deed, barrier: Barrier) -> Finding:
         f"如果它们属于那个相位，请把它们计入{init.site.label}的 init_barrier；"
         "如果属于下一个相位，就必须先等待槽位。",
     )
+    if deed.block != barrier.block:
+        advice += tr(
+            " A block that gets no loads from that one can run a lap ahead of it. So arrive only "
+            "where a producer writes to this block's slot, and count only those arrivals.",
+            "不接收对方任何加载的线程块，可能比对方快上一圈。"
+            "所以请只到达那些会写本线程块槽位的线程块，次数也只计这些到达。",
+        )
     events = deed.did("arrived as well", "也到达了"), *_arrivals(barrier.phases[-2])
     return _hang(deed, headline, advice, *events, name=name)
 

@@ -264,6 +264,12 @@ def load_outlives(load: Work, barrier: Barrier) -> Finding:
         f"那个线程块里没有线程在 {barrier.name} 上等待这次加载。"
         "消费者等待几次，就只加载几次，最后一个分块之后不要再加载。",
     )
+    if load.deed.block != barrier.block:
+        advice += tr(
+            " A block whose own tile lies past the edge must still take part in its cluster's "
+            "loads, waits and releases.",
+            "即使自己的分块已经越界，线程块也必须照常参与簇的加载、等待和释放。",
+        )
     event = load.deed.did("started this load", "发起了这次加载")
     return Finding("early-exit", headline, advice, load.deed.site, (event,), barrier.name)
 
