@@ -450,14 +450,14 @@ so_far(levels, 4)
 #
 # Level 4 lets the tensor cores run dry after every step: it waits for all its products, meets at a barrier, and only then issues more. Now we put in the model's protocol. A ninth warp is the producer, and a single thread of it works. After the set-up the warps part at an `if`, and from then on deal with each other only through `full` and `empty`. This is called **warp specialisation**.
 #
-# A consumer releases each slot **one step late**. It issues this step's products first, and only then waits for those of the step before, so the tensor cores always have work queued. (The 0 in `arrive` is a block's rank in its cluster. Without clusters, that is this block.)
+# A consumer releases each slot **one step late**. It issues this step's products first, and only then waits for those of the step before, so the tensor cores always have work queued. (The 0 in `arrive` picks a block of a cluster, which we meet later. Without clusters, it means this block.)
 
-# %% [markdown] tags=["zh"] twin="9386987c"
+# %% [markdown] tags=["zh"] twin="aea55884"
 # ## 第 5 级：生产者与消费者
 #
 # 第 4 级每做完一步，Tensor Core 都会断粮：线程要等所有乘法完成，在屏障处会合，然后才发射新的乘法。现在换上前面 Python 模型里的那套协议。第九个线程束当生产者，其中真正干活的只有一个线程。准备工作做完，各线程束就在一个 `if` 处分道扬镳，此后只通过 `full` 和 `empty` 互通消息。这种写法叫**线程束特化**（warp specialisation）。
 #
-# 消费者总是**晚一步**释放槽位：先发射这一步的乘法，再去等上一步的，这样 Tensor Core 的队列里始终有活可干。（`arrive` 里的 0 是线程块在簇里的编号；不用簇时，它就是本线程块。）
+# 消费者总是**晚一步**释放槽位：先发射这一步的乘法，再去等上一步的，这样 Tensor Core 的队列里始终有活可干。（`arrive` 里的 0 是线程块在簇里的编号。簇留到后面再讲；不用簇时，0 就指本线程块。）
 
 # %%
 show.changes(tma, specialized, context=2)

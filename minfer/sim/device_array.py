@@ -330,7 +330,8 @@ def _keep_table(target: DeviceArray, values: np.ndarray) -> None:
     memory, shape = target._allocation, target.shape
     if target.dtype.kind in "iu" and target.nbytes == memory.size <= _TABLE_BYTES:
         memory.table = np.empty(memory.size, np.uint8)
-        np.ndarray(shape, target.dtype, memory.table, 0, target.strides)[...] = values.reshape(shape)
+        elements = np.ndarray(shape, target.dtype, memory.table, 0, target.strides)
+        elements[...] = values.reshape(shape)
 
 
 def transfer(

@@ -276,10 +276,10 @@ MISTAKES = {
         r"A by 16 elements, and B by 0.*That is 2 and (\d+) on", number("e + 0 *", "e + {} *")),
     "an address in place of a descriptor": Mistake(
         [("sm90.descriptor(start + group * BOX, 0, 1024, 128)", "start + group * BOX")],
-        "bad-descriptor", "wgmma(", "for A is no descriptor.*Pass descriptor"),
+        "bad-descriptor", "wgmma(", "for A is not a descriptor.*Pass descriptor"),
     "a descriptor is cut to 32 bits": Mistake(
         [("b_tile + 128 * i", "(b_tile + 128 * i) % 2**32")], "bad-descriptor", "wgmma(",
-        "for B is no descriptor.*keep all of its bits"),
+        "for B is not a descriptor.*keep all of its bits"),
     "the wrong type": Mistake(
         [('make_wgmma("f16"', 'make_wgmma("bf16"')], "bad-descriptor", "wgmma(",
         r'takes "bf16".*Pass "(\w+)"', number("bf16", "{}")),

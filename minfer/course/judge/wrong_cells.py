@@ -106,7 +106,7 @@ def _unwritten(name: str, written: np.ndarray) -> tuple[str, str, str]:
             tr(
                 "Either the grid or a guard stops short. Round the number of blocks up, and check "
                 "that each axis of the grid, and each guard, uses the size of its own axis. If "
-                "blocks work their tile out from a number, check that every tile gets one.",
+                "a block computes its tile from one index, check that those cover every tile.",
                 "不是网格不够大，就是边界判断卡得太紧。线程块的个数要向上取整；"
                 "网格的每一维、每个边界判断，都要对应正确的那一维。"
                 "如果线程块是由编号算出自己的分块，请确认每个分块都有编号对应。",

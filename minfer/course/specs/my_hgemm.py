@@ -179,7 +179,7 @@ LEVELS = (
             "请用 ldmatrix 读 A 的片段，用 ldmatrix_trans 读 B 的片段。沿 K 每前进一步，每个片段"
             "只在 mma 的循环之前读一次；一个线程束至少算 32 × 32 个输出。见第 12 章（第 2 级）。",
         ), "shared_load_requests"),
-        _per_unit("conflicts", "bank conflicts in loads", "读取时的 bank 冲突数", 15, Text(
+        _per_unit("conflicts", "bank conflicts in loads", "读操作 bank 冲突数", 15, Text(
             "The eight rows of an ldmatrix share banks. In rows of 64 elements or more, move "
             "chunk c of row r to c ^ (r % 8), and in rows of 32, to c ^ (r // 2 % 4), both where "
             "it is stored and where it is read. Or pad each row by 16 bytes. "
@@ -188,7 +188,7 @@ LEVELS = (
             "移到 c ^ (r % 8)；每行 32 个时，移到 c ^ (r // 2 % 4)。存和读都要照此办理。"
             "也可以给每行填充 16 字节。见第 12 章（第 2 级）。",
         ), "shared_load_conflicts"),
-        _per_unit("copying", "bank conflicts in stores", "写入时的 bank 冲突数", 60, Text(
+        _per_unit("copying", "bank conflicts in stores", "写操作 bank 冲突数", 60, Text(
             "Have neighbouring lanes store neighbouring chunks of a row. See chapter 12, level 1.",
             "请让相邻的 lane 写入同一行里相邻的段。见第 12 章（第 1 级）。",
         ), "shared_store_conflicts"),

@@ -62,4 +62,6 @@ def bind(
         return signature.bind(*args, **options)
     except TypeError as error:
         names = ", ".join(list(signature.parameters)[bool(args) and args[0] is b :])
-        b.fail(f"wrong arguments: {error}", f"参数不对：这个函数的参数是 ({names})")
+        b.fail(
+            f"wrong arguments: {error}", f"参数不对：这个函数的参数是 ({names})，请核对个数和名称"
+        )

@@ -224,9 +224,9 @@ def still_copying(work: Work, copier: Deed, name: str) -> Finding:
     advice = tr(
         f"The threads that copy on {copier.site.label} must call wait_copies for that group, and "
         "then show_to_tma(). Only then may they tell the readers: with cuda.syncthreads(), or if "
-        "they are a producer, with arrive.",
+        "a producer does the copying, with arrive.",
         f"在{copier.site.label}复制的线程，必须先用 wait_copies 等待那一组，再调用 show_to_tma()，"
-        "之后才能通知读取方：调用 cuda.syncthreads()；如果它们是生产者，就调用 arrive。",
+        "之后才能通知读取方：调用 cuda.syncthreads()；如果复制由生产者负责，则改用 arrive。",
     )
     events = _uses(work), copier.did("had not waited for the copy", "还没有等复制完成", "store")
     return Finding("missing-wait", headline, advice, work.deed.site, events, name)
@@ -342,7 +342,7 @@ def many_descriptors(deed: Deed, name: str) -> Finding:
 
 
 def not_a_descriptor(deed: Deed, name: str, bits: int) -> Finding:
-    headline = tr(f"what is passed for {name} is no descriptor", f"传给 {name} 的不是描述符")
+    headline = tr(f"the value for {name} is not a descriptor", f"作为 {name} 传入的值不是描述符")
     advice = tr(
         "It has neither a stride nor a swizzle, which lie in the upper 32 of its 64 bits. Pass "
         "descriptor(address, leading_bytes, stride_bytes, swizzle), and keep all of its bits.",

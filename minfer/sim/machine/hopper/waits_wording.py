@@ -86,10 +86,10 @@ def out_of_turn(wait: Wait, other: Wait, meeting: Meeting | None) -> Finding:
     if meeting and meeting.threads <= WARPGROUP:
         label, both = meeting.deed.site.label, 2 * WARPGROUP
         advice += tr(
-            f" If {label} is meant for that, it counts only {meeting.threads} threads and so waits "
-            f"for no one else: pass {both} there and to arrive_named.",
-            f"如果{label}就是为此而写的，它只计了 {meeting.threads} 个线程，所以不会等别人："
-            f"请给它和 arrive_named 都传入 {both}。",
+            f" If {label} is meant for that, note that it counts only {meeting.threads} threads "
+            f"and so waits for no one else: pass {both} there and to arrive_named.",
+            f"如果{label}就是为此而写的，请注意它只计了 {meeting.threads} 个线程，"
+            f"所以不会等别人：请给它和 arrive_named 都传入 {both}。",
         )
     events = (
         wait.deed.did("went past at once", "立即通过了"),
@@ -198,10 +198,12 @@ def early_arrival(deed: Deed, barrier: Barrier) -> Finding:
     )
     if deed.block != barrier.block:
         advice += tr(
-            " A block that gets no loads from that one can run a lap ahead of it. So arrive only "
-            "where a producer writes to this block's slot, and count only those arrivals.",
-            "不接收对方任何加载的线程块，可能比对方快上一圈。"
-            "所以请只到达那些会写本线程块槽位的线程块，次数也只计这些到达。",
+            " These threads arrive in another block. If it loads nothing for them, they can run a "
+            "lap ahead of it. So arrive only where a producer writes to this block's slot, and "
+            "count only those arrivals.",
+            "这个屏障属于另一个线程块。如果对方不为本线程块加载数据，本线程块就可能比它快上一圈。"
+            "所以，只有对方的生产者会写本线程块的槽位时，才对它调用 arrive；"
+            "init_barrier 里也只计这些到达。",
         )
     events = deed.did("arrived as well", "也到达了"), *_arrivals(barrier.phases[-2])
     return _hang(deed, headline, advice, *events, name=name)
@@ -291,8 +293,8 @@ def forgotten_block(phase: Phase, rank: int, stuck: Stuck) -> Finding:
     )
     advice = tr(
         f"Each block has a barrier of its own there, and that of rank {rank} gets none. In "
-        "arrive(barrier, rank), 0 is the cluster's first block, and a thread's own is blockIdx.x % "
-        "cluster. Call it once for every rank whose producer writes to the slot.",
+        "arrive(barrier, rank), 0 is the cluster's first block, and this block's rank is "
+        "blockIdx.x % cluster. Call it once for every rank whose producer writes to the slot.",
         f"每个线程块在那里都有自己的屏障，而编号为 {rank} 的那一个没有收到任何到达。"
         "在 arrive(屏障, 编号) 里，0 指簇里的第一个线程块，本线程块的编号是 blockIdx.x % 簇的大小。"
         "凡是生产者会写这个槽位的线程块，都要用它的编号调用一次。",
