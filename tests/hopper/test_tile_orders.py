@@ -58,6 +58,15 @@ def drawing(A, B, C, counter):
             break
         one_tile(A, B, C, drawn[0] // cols * BM, drawn[0] % cols * BN)
 """  # fmt: skip
+TICKETS = changed(
+    3, *EXTRA, "    wait_copies(0)\n", """    wait_copies(0)
+    if cuda.threadIdx.x == 0:
+        own = extra[cuda.blockIdx.y, cuda.blockIdx.x]
+        for _ in range(2):
+            own[1 + cuda.atomic.add(own, 0, 1)] = 1
+""", "SHARED_BYTES](A, B, C)",
+    "SHARED_BYTES](A, B, C, cuda.to_device(np.zeros((*grid[::-1], 3), 'i4'), stream))",
+) + "\nimport numpy as np\n"  # fmt: skip
 ONLY_LARGE = "if K % 8 or N % 8:", "if K % 8 or N % 8 or M * N < 256 * 256 or K < 64:"
 PADDED = (
     "128, 128, 64", "128, 128, 32", "BM * BK, BK * BN", "BM * (BK + 8), BK * (BN + 8)",
@@ -68,6 +77,7 @@ RIGHT = {
     "bands": changed(3, CORNER, BANDS, *FLAT),
     "a table from the host": TABLE,
     "a counter": COUNTER,
+    "a ticket for each tile, as split-K takes": TICKETS,
     "a kernel for small products": changed(3, *ONLY_LARGE),
     "padded rows of 32": changed(2, *PADDED),
 }

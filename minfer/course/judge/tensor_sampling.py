@@ -29,6 +29,7 @@ from minfer.sim.traffic import SECTOR_BYTES, Counts, Traffic
 
 UNIT = 100  # counts are given for so many `mma`s
 _MOST_DRAWS = 1000  # from one counter. A block that takes more waits for one that is not run
+_FLAGS = 32  # so many integers or more are one for each block or tile
 
 
 @dataclass
@@ -162,13 +163,14 @@ class _Watcher(Sampler):
         self.writers[id(self.launched)] = self.launched
 
     def _draw(self, access: Access, active: Active) -> np.ndarray:
-        """What a counter gives, such as that of the tiles, if all blocks draw from it in turn."""
+        """All blocks draw in turn from a counter of the tiles. One of many flags is simply set."""
         batch, blocks = self.machine.batch, math.prod(self.launched.launch.grid)
+        is_flag = getattr(self.launched.arguments.get(min(access.origins)), "size", 1) >= _FLAGS
         drawn = []
         for block in (batch.first_block + active.pick(batch.block)).tolist():
-            drawn.append(self._draws[access, block] * blocks + block)
+            drawn.append(1 if is_flag else self._draws[access, block] * blocks + block)
             self._draws[access, block] += 1
-        if drawn and max(drawn) > _MOST_DRAWS * blocks:
+        if max(self._draws.values(), default=0) > _MOST_DRAWS:
             self.machine.halt()
         return np.array([drawn]).astype(access.unit)
 
