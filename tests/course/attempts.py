@@ -107,3 +107,16 @@ def save(folder, name, *cells, file=None):
         notebook.to_bytes(as_notebook(name, *cells) if cells else stubs.pristine(name))
     )
     return path
+
+
+PLAIN_KERNEL = """
+
+@cuda.jit
+def plain(A, B, C):
+    col, row = cuda.grid(2)
+    if row < C.shape[0] and col < C.shape[1]:
+        total = float32(0)
+        for k in range(A.shape[1]):
+            total += float32(A[row, k]) * float32(B[k, col])
+        C[row, col] = total
+"""

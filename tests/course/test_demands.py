@@ -152,17 +152,7 @@ def test_a_row_has_any_length():
     assert_fails("rmsnorm", changed("rmsnorm", *staged), "huge", "out-of-bounds")
 
 
-PLAIN = """
-
-@cuda.jit
-def plain(A, B, C):
-    col, row = cuda.grid(2)
-    if row < C.shape[0] and col < C.shape[1]:
-        total = float32(0)
-        for k in range(A.shape[1]):
-            total += float32(A[row, k]) * float32(B[k, col])
-        C[row, col] = total
-
+PLAIN = f"""{attempts.PLAIN_KERNEL}
 
 def launch(A, B, C, fast=launch):
     if C.shape[0] % 16 == C.shape[1] % 16 == A.shape[1] % 16 == 0:

@@ -75,32 +75,25 @@ def changed(level, *edits):
 
 LAUNCH = "def launch(A, B, C, stream=0):\n"
 LONG_RING = "128, 256, 64", "128, 128, 64", "SLOTS = 4", "SLOTS = 7", "(32, 4)", "(16, 4)"
-FOR_SMALL = f"""
-
-@cuda.jit
-def plain(A, B, C):
-    col, row = cuda.grid(2)
-    if row < C.shape[0] and col < C.shape[1]:
-        total = float32(0)
-        for k in range(A.shape[1]):
-            total += float32(A[row, k]) * float32(B[k, col])
-        C[row, col] = total
-
+FOR_SMALL = f"""{attempts.PLAIN_KERNEL}
 {LAUNCH}    if len(C) >= 2048:
         return large(A, B, C, stream)
     plain[(C.shape[1] // 16 + 1, len(C) // 16 + 1), (16, 16), stream](A, B, C)
 """
 
 
+def only_if_large(code):
+    return attempts.edited(code, LAUNCH, "def large(A, B, C, stream):\n") + FOR_SMALL
+
+
 @pytest.mark.parametrize("has_two_kernels", [False, True])
 def test_a_long_ring_that_is_right_has_its_level(has_two_kernels):
     code = changed(5, *LONG_RING)
-    if has_two_kernels:
-        code = attempts.edited(code, LAUNCH, "def large(A, B, C, stream):\n") + FOR_SMALL
-    verdict = attempts.grade("my_hgemm", code)
+    verdict = attempts.grade("my_hgemm", only_if_large(code) if has_two_kernels else code)
     assert verdict.level == 5, feedback.report(verdict)
 
 
+NEVER_RELEASED = changed(5, *LONG_RING, "n > 0 and t % 128 == 0", "False")
 WRONG = {
     "odd rows before TMA": ("exception", changed(2, "any_rows[", "1 / 0; any_rows[")),
     "odd rows in chunks": ("out-of-bounds", changed(2, "K % 8 or N % 8", "False")),
@@ -113,22 +106,8 @@ WRONG = {
     "no proxy fence": ("missing-fence", changed(6, "sm90.show_to_tma()", "pass")),
     "a third lap's parity": ("hang", changed(5, "slot, lap % 2)", "slot, min(lap, 1))")),
     "a lap for its parity": ("hang", changed(5, "slot, lap % 2)", "slot, lap)")),
-    "a long ring is never released": (
-        "hang",
-        changed(5, *LONG_RING, "n > 0 and t % 128 == 0", "False"),
-    ),
-    "the same, in a kernel for large products only": (
-        "hang",
-        changed(
-            5,
-            *LONG_RING,
-            "n > 0 and t % 128 == 0",
-            "False",
-            LAUNCH,
-            "def large(A, B, C, stream):\n",
-        )
-        + FOR_SMALL,
-    ),
+    "a long ring is never released": ("hang", NEVER_RELEASED),
+    "the same, in a kernel for large products only": ("hang", only_if_large(NEVER_RELEASED)),
     "half of a large K": (
         "wrong-values",
         changed(4, "C, (K + BK", "C, (K // (1 + M // 4000) + BK"),

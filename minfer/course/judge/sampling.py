@@ -24,7 +24,7 @@ from minfer.sim import TooLargeError, lookalike
 from minfer.sim.compiler.unrolling import Unrolling
 from minfer.sim.context import Context, Launched, Probe
 from minfer.sim.device import Device
-from minfer.sim.device_array import DeviceArray, allocation_of
+from minfer.sim.device_array import ALIGNMENT, DeviceArray, allocation_of
 from minfer.sim.geometry import Geometry
 from minfer.sim.limits import WARP
 from minfer.sim.machine.batch import Active, Batch
@@ -86,6 +86,11 @@ def sketch(function: Function, shape: Shape, probe: "Sampler", dtype: Any = np.f
 def _pattern(elements: np.ndarray) -> np.ndarray:
     """Whole numbers from -6 to 6, so that every sum is exact."""
     return ((elements * np.int64(2654435761) >> 11) % 13 - 6).astype(np.float32)
+
+
+def counted_from(address: int, view: DeviceArray, offsets: np.ndarray) -> np.ndarray:
+    """The offsets of an access to `view` keep only its misalignment. This adds the rest."""
+    return offsets + (view.address - address) // ALIGNMENT * ALIGNMENT
 
 
 class _Memory(HollowMemory):
@@ -274,8 +279,8 @@ class _Spotter(Sampler):
         if not whole:
             self.is_plain = False
             return None
-        skipped = (view.address - whole[0].address) // 256 * 256  # offsets keep the remainder
-        elements = (offsets + skipped) // 4 + np.arange(access.width // 4, dtype=np.int64)[:, None]
+        starts = counted_from(whole[0].address, view, offsets)
+        elements = starts // 4 + np.arange(access.width // 4, dtype=np.int64)[:, None]
         values = _pattern(elements)
         if access.action == "store":
             blocks = np.broadcast_to(active.pick(self.machine.batch.block), elements.shape)

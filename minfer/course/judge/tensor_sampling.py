@@ -13,7 +13,7 @@ import numpy as np
 
 from minfer.course.judge import sampling, trial
 from minfer.course.judge.model import Function
-from minfer.course.judge.sampling import Sampler, Shape
+from minfer.course.judge.sampling import Sampler, Shape, counted_from
 from minfer.course.judge.trial import Run
 from minfer.course.judge.verdict import Mistake
 from minfer.launch import TensorMap
@@ -155,8 +155,7 @@ class _Watcher(Sampler):
         if not whole:
             self.is_plain = False
             return None
-        skipped = (view.address - whole[0].address) // 256 * 256  # offsets keep the remainder
-        return np.asarray((offsets + skipped) // 2)
+        return counted_from(whole[0].address, view, offsets) // 2
 
     def _stored(self, blocks: Any, elements: np.ndarray, values: np.ndarray) -> None:
         self.stores.append((np.broadcast_to(blocks, elements.shape), elements, values))
@@ -180,7 +179,7 @@ class _Watcher(Sampler):
         starts = offsets + np.arange(0, access.width, size, dtype=np.int64)[:, None]
         if not isinstance(view, DeviceArray) or (table := table_of(view)) is None:
             return np.zeros(starts.shape, access.unit)
-        starts += (view.address - allocation_of(view).address) // 256 * 256
+        starts = counted_from(allocation_of(view).address, view, starts)
         places = starts[..., None] + np.arange(size, dtype=np.int64)
         return np.take(table, places.astype(np.intp), mode="clip").view(access.unit)[..., 0]
 

@@ -39,8 +39,9 @@ def _any_rows(shape: Shape, function: Function, rng: Rng) -> Outcome:
 
 def _laps(function: Function, rng: Rng) -> Outcome:
     """A K that takes a large product's kernel four times round its ring, however long that is."""
-    k = depth_for_laps(max((each.shared_bytes for each in _MAIN.launches(function)), default=0))
-    if _MAIN.is_used(function, (8, 8, k)):
+    large = _MAIN.launches(function)
+    k = depth_for_laps(max((each.shared_bytes for each in large), default=0))
+    if _MAIN.is_used(function, (8, 8, k), large):
         return _MAIN.in_full(function, (8, 8, k), rng)
     found = tensor_sampling.take(function, (*ROUND[:2], k), with_last=False)
     about = f"M={ROUND[0]}, N={ROUND[1]}, K={k}"

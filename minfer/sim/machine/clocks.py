@@ -30,6 +30,7 @@ class Fact:
 class Clocks:
     def __init__(self, threads: int, has_fences: bool) -> None:
         self.threads, self.rows = threads, 3 + has_fences
+        self.fence_rows = (FENCED, PUBLISHED) if has_fences else (FENCED,)
         self.held = np.zeros(threads, np.int64)  # the number of each thread's view
         self.views = {0: self.blank()}
         self.numbers = itertools.count(1)
@@ -56,7 +57,7 @@ class Clocks:
         """All that these threads know between them, with their own past up to `time`."""
         view = np.maximum.reduce([each for each, _ in self._holders(positions)])
         view[MEMORY, positions] = view[RAN, positions] = time
-        for row in (FENCED, PUBLISHED)[: self.rows - 2]:
+        for row in self.fence_rows:
             view[row, positions] = np.maximum(view[row, positions], self.last_fence[row, positions])
         return view
 

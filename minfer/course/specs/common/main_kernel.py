@@ -4,7 +4,7 @@ Fixed small cases miss what only those kernels do: a `launch` may send small pro
 and a tile order shows its slips only where there are more tiles than one band has.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -24,6 +24,15 @@ _DEPTHS = 8, 32, 64, 128, 256
 def unless_slow(outcome: Outcome) -> Outcome:
     """These cases are larger than the rest, and a kernel is not wrong for taking long on them."""
     return Outcome() if [each.kind for each in outcome.mistakes] == ["too-much-work"] else outcome
+
+
+def _outputs(large: list[Launch]) -> list[tuple[int, int]]:
+    """In a grid with no more rows or columns than a cluster, a block works its tile out."""
+    flat = [x for x in large if min(x.grid[:2]) <= max(x.cluster, 1)]
+    if not flat:
+        return [(_SIDE, _SIDE)]
+    band = _BAND * (2 if any(x.cluster > 1 for x in flat) else 1)
+    return [(band + 52, _SIDE), (_SIDE, _BAND + 56)]
 
 
 @dataclass(frozen=True)
@@ -46,27 +55,20 @@ class MainKernel:
             trial.attempt(function, arrays, context)
         return launches
 
-    def is_used(self, function: Function, shape: Shape) -> bool:
+    def is_used(self, function: Function, shape: Shape, large: list[Launch]) -> bool:
+        """Whether this shape gets all the kernels of the large one's launches."""
         kernels = {each.kernel.py_func for each in self.launches(function, shape)}
-        return all(each.kernel.py_func in kernels for each in self.launches(function))
+        return all(each.kernel.py_func in kernels for each in large)
 
     def in_full(self, function: Function, shape: Shape, rng: Rng) -> Outcome:
         case = trial.kernel_case("", partial(self.make, shape=shape))
         return unless_slow(case.judge(function, rng))
 
-    def _outputs(self, function: Function) -> Iterator[tuple[int, int]]:
-        """In a grid with no more rows or columns than a cluster, a block works its tile out."""
-        flat = [x for x in self.launches(function) if min(x.grid[:2]) <= max(x.cluster, 1)]
-        if not flat:
-            yield _SIDE, _SIDE
-        else:
-            yield _BAND * (2 if any(x.cluster > 1 for x in flat) else 1) + 52, _SIDE
-            yield _SIDE, _BAND + 56
-
     def every_tile(self, function: Function, rng: Rng) -> Outcome:
         """With the shortest K that the kernels are used for, which may be less than one step."""
-        for m, n in self._outputs(function):
-            k = next((k for k in _DEPTHS if self.is_used(function, (m, n, k))), _DEPTHS[0])
+        large = self.launches(function)
+        for m, n in _outputs(large):
+            k = next((k for k in _DEPTHS if self.is_used(function, (m, n, k), large)), _DEPTHS[0])
             if (outcome := self.in_full(function, (m, n, k), rng)).mistakes:
                 return outcome
         return Outcome()

@@ -44,11 +44,11 @@ def _forgotten(barriers: Barriers, among: list[Barrier], stuck: list[Event]) -> 
 def _lacking_bytes(barriers: Barriers, phase: Phase, stuck: list[Event]) -> Finding:
     """The other blocks may have got just what this one lacks."""
     rank = phase.barrier.block % barriers.common.cluster
-    twins = (twin.phases[phase.number :][:1] for twin in barriers.twins(phase.barrier))
+    twins = (twin for twin in barriers.twins(phase.barrier) if len(twin.phases) > phase.number)
     missed = {
         (load.deed.block, load.start): load
-        for same in twins
-        for load in (same[0].loads if same else ())
+        for twin in twins
+        for load in twin.phases[phase.number].loads
         if not load.ranks >> rank & 1
     }
     if missed and sum(load.size for load in missed.values()) == phase.expected - phase.delivered:

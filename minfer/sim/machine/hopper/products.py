@@ -14,7 +14,7 @@ from minfer.sim.errors import UnsupportedError
 from minfer.sim.limits import WARP
 from minfer.sim.machine.addressing import locate
 from minfer.sim.machine.clocks import Fact
-from minfer.sim.machine.hopper import layouts, tiles_wording
+from minfer.sim.machine.hopper import descriptors_wording, layouts, tiles_wording
 from minfer.sim.machine.hopper.common import FIRST_ADDRESS, Common
 from minfer.sim.machine.hopper.layouts import CHUNK, Descriptor
 from minfer.sim.machine.hopper.records import Deed, Operand, Product, Work
@@ -91,7 +91,7 @@ class Products:
         if type(spans) is not int or spans not in layouts.SWIZZLES:
             for deed, span in self.common.each(site, spans):
                 if span not in layouts.SWIZZLES:
-                    self.common.fail(tiles_wording.no_such_swizzle(deed, span))
+                    self.common.fail(descriptors_wording.no_such_swizzle(deed, span))
 
     def begin(self) -> None:
         for number in self._active():
@@ -208,10 +208,10 @@ class Products:
         common, tiles, deed = self.common, self.tiles, work.deed
         if type(bits) is np.ndarray:
             if (bits[deed.positions] != bits[deed.positions[0]]).any():
-                common.fail(tiles_wording.many_descriptors(deed, name))
+                common.fail(descriptors_wording.many_descriptors(deed, name))
             bits = bits[deed.positions[0]]
         if not int(bits) >> 32 and size > 8:  # 8 rows need no stride
-            common.fail(tiles_wording.not_a_descriptor(deed, name, int(bits)))
+            common.fail(descriptors_wording.not_a_descriptor(deed, name, int(bits)))
         descriptor = Descriptor.of(int(bits))
         if descriptor.base_offset:
             construct = tr("a descriptor with a base offset", "带 base offset 的描述符")
@@ -227,7 +227,7 @@ class Products:
         if load and load.matrix and not (tiles.is_written[chunks].any() or stale[0, 0]):
             fresh = chunks[: np.append(stale[:, 0], 1).argmax(), : np.append(stale[0], 1).argmax()]
             if (right := _KINDS.get(load.matrix.owner.dtype.name, kind)) != kind:
-                common.fail(tiles_wording.wrong_type(deed, name, kind, right, load))
+                common.fail(descriptors_wording.wrong_type(deed, name, kind, right, load))
             self._check_layout(deed, name, descriptor, k_across, fresh, load)
             row, col = int(tiles.row[chunks[0, 0]]), int(tiles.col[chunks[0, 0]])
             place = (row, col * (16 if kind == "s8" else 8)) if k_across else (col, row)
@@ -275,7 +275,7 @@ class Products:
         if last and (last[0][:2], last[1][:2]) == (a[:2], b[:2]):
             moved = a.k - last[0].k, b.k - last[1].k
             if moved[0] != moved[1]:
-                self.common.fail(tiles_wording.out_of_step(deed, *moved, a.step, b.step))
+                self.common.fail(descriptors_wording.out_of_step(deed, *moved, a.step, b.step))
 
     def _check_layout(
         self, deed: Deed, name: str, descriptor: Descriptor, k_across: bool, chunks: np.ndarray,
@@ -300,7 +300,9 @@ class Products:
         fits = fits and follows(boxes, rows, cols, matrix.box_rows, name == "A")
         if not (fits and follows(boxes.T, cols.T, rows.T, matrix.box_bytes // CHUNK, False)):
             inside = descriptor.start - FIRST_ADDRESS - load.start
-            self.common.fail(tiles_wording.mismatch(deed, name, descriptor, k_across, load, inside))
+            self.common.fail(
+                descriptors_wording.mismatch(deed, name, descriptor, k_across, load, inside)
+            )
 
 
 def _as_slice(positions: np.ndarray) -> slice:
